@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test quick lint docs wheel tutorials benchmarks
+
+demo: $(VENV)/.core
+	$(BIN)/python tutorials/demo.py
+
+test: lint docs
+	$(BIN)/pytest -n 2 --dist loadfile
+
+quick: lint
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(VENV)/.dev
+	$(BIN)/sphinx-build -q -W --keep-going docs build/html
+
+wheel: $(VENV)/.dev
+	$(BIN)/python -m build --wheel
+
+tutorials: $(VENV)/.tutorials
+	$(BIN)/jupyter lab tutorials
+
+benchmarks: $(VENV)/.benchmarks
+	$(BIN)/python -m benchmarks
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.core: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e .
+	touch $@
+
+$(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e ".[$*]"
+	touch $@

@@ -1,0 +1,176 @@
+"""Turn what users pass into clean values, or say what is wrong with it."""
+
+import math
+import reprlib
+from collections.abc import Mapping, Set
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from ._types import ComplexArray, Counts, RealArray
+
+UNITARITY_TOLERANCE = 1e-10
+
+
+def as_integer(value: Any, name: str, minimum: int = 0) -> int:
+    """Return a whole number that is at least `minimum`. 3.0 and 1e6 count as whole."""
+    if type(value) is int and value >= minimum:
+        return value
+    if not _is_number(value) or value != int(value) or value < minimum:
+        raise ValueError(f"{name} must be a whole number of at least {minimum}; got {value!r}.")
+    return int(value)
+
+
+def as_optional_integer(value: Any, name: str, minimum: int = 0) -> int | None:
+    """Like `as_integer`, but let None through."""
+    return None if value is None else as_integer(value, name, minimum)
+
+
+def as_positive(value: Any, name: str, below: float = math.inf) -> float:
+    """Return a number strictly between 0 and `below`."""
+    if not _is_number(value) or not 0 < value < below:
+        bound = "" if below == math.inf else f" and below {below:g}"
+        raise ValueError(f"{name} must be a number above 0{bound}; got {value!r}.")
+    return float(value)
+
+
+def as_counts(values: Any, name: str) -> Counts:
+    """Return a sequence of whole numbers, none negative, as a tuple."""
+    if isinstance(values, str | bytes | Mapping | Set) or not np.iterable(values):
+        raise ValueError(
+            f"{name} must be a sequence of whole numbers, such as (1,) or (0, 2); got {values!r}."
+        )
+    return tuple(
+        value if type(value) is int and value >= 0 else as_integer(value, f"Each entry of {name}")
+        for value in values
+    )
+
+
+def as_outcome(values: Any, name: str, num_modes: int, num_photons: int) -> Counts:
+    """Return counts for `num_modes` detectors that `num_photons` photons can produce."""
+    counts = as_counts(values, name)
+    if len(counts) != num_modes:
+        raise ValueError(
+            f"{name}={counts} has {len(counts)} counts, but there are {num_modes} modes to count. "
+            "Give one count for each."
+        )
+    if sum(counts) > num_photons:
+        raise ValueError(
+            f"{name}={counts} counts {sum(counts)} photons, but only {num_photons} enter the "
+            "circuit. Lower the counts or add photons."
+        )
+    return counts
+
+
+def as_unitary(matrix: Any, name: str, size: int) -> ComplexArray:
+    """Return a private, read-only copy of a `size` x `size` unitary."""
+    array = _as_array(matrix, name)
+    if array.dtype.kind not in "biufc":
+        raise ValueError(f"{name} must be a matrix of numbers; got {reprlib.repr(matrix)}.")
+    if array.shape != (size, size):
+        raise ValueError(
+            f"{name} has shape {array.shape}, but it acts on {size} modes. "
+            f"Give a {size} x {size} unitary."
+        )
+    unitary = np.array(array, dtype=np.complex128, order="C")
+    if not np.isfinite(unitary).all():
+        raise ValueError(f"{name} holds NaN or infinity. Give a unitary with finite entries.")
+    defect = np.abs(unitary.conj().T @ unitary - np.eye(size)).max(initial=0.0)
+    if defect > UNITARITY_TOLERANCE:
+        raise ValueError(
+            f"{name} is not unitary: U^H U differs from the identity by {defect:.2g}, and "
+            f"{UNITARITY_TOLERANCE:g} is allowed. If that is only rounding, pass "
+            "scipy.linalg.polar(U.astype(complex))[0], the nearest unitary."
+        )
+    unitary.flags.writeable = False
+    return unitary
+
+
+def as_reals(data: Any, name: str) -> RealArray:
+    """Return finite real numbers as a C-ordered float64 array, which may share `data`'s memory."""
+    if hasattr(data, "toarray"):  # SciPy's sparse formats
+        data = data.toarray()
+    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
+        raise ValueError(f"{name} has masked entries. Fill them in, or drop their rows.")
+    array = _as_array(data, name)
+    if array.dtype.kind not in "biuf":
+        # Taken from `data` again, since NumPy turns [1, "a"] into text throughout.
+        for index, value in np.ndenumerate(np.asarray(data, dtype=object)):
+            if array.dtype.kind in "mM" or not isinstance(value, Real | Decimal | np.bool_):
+                raise ValueError(
+                    f"{_entry(name, index)} is {value!r}, but only real numbers are allowed. "
+                    "Encode text and dates as numbers, fill in missing values, and split complex "
+                    "numbers into two columns."
+                )
+    reals = np.asarray(array, dtype=np.float64, order="C")
+    if not np.isfinite(reals).all():
+        index = tuple(np.argwhere(~np.isfinite(reals))[0])
+        raise ValueError(
+            f"{_entry(name, index)} is {reals[index]}, but NaN and infinity are not allowed. "
+            "Impute the value, or drop its row."
+        )
+    return reals
+
+
+def as_rows(data: Any, name: str, width: int) -> RealArray:
+    """Return data as a (rows, `width`) array. A 1-D input is one row, or none if it is empty."""
+    rows = as_reals(data, name)
+    if rows.ndim == 1:
+        rows = rows[None] if rows.size else rows.reshape(0, width)
+    if rows.ndim != 2:
+        raise ValueError(
+            f"{name} must be one row or a 2-D table of rows; got shape {rows.shape}. "
+            f"Reshape it to (rows, {width})."
+        )
+    if rows.shape[1] != width:
+        raise ValueError(
+            f"{name} has {rows.shape[1]} features per row, but the feature map takes {width}. "
+            f"Reshape it to (rows, {width}), or use feature_dimension={rows.shape[1]}."
+        )
+    return rows
+
+
+def as_vector(data: Any, name: str, size: int) -> RealArray:
+    """Return exactly `size` real numbers."""
+    vector = as_reals(data, name)
+    if vector.shape != (size,):
+        raise ValueError(f"{name} must be a vector of {size} numbers; got shape {vector.shape}.")
+    return vector
+
+
+def check_same_columns(x_vec: Any, y_vec: Any) -> None:
+    """Refuse two labelled tables whose columns do not line up."""
+    left, right = _column_names(x_vec), _column_names(y_vec)
+    if left is None or right is None or left == right:
+        return
+    for position, (ours, theirs) in enumerate(zip(left, right, strict=False)):
+        if ours != theirs:
+            raise ValueError(
+                f"Column {position} is {ours!r} in x_vec but {theirs!r} in y_vec. Give both the "
+                f"same columns in the same order: {reprlib.repr(right)}."
+            )
+
+
+def _column_names(data: Any) -> list[Any] | None:
+    if hasattr(data, "columns"):
+        return list(data.columns)
+    if hasattr(data, "iloc") and all(isinstance(label, str) for label in data.index):
+        return list(data.index)  # one row of a DataFrame
+    return None
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _as_array(data: Any, name: str) -> np.ndarray:
+    try:
+        return np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"{name} is ragged. Give every row the same length.") from error
+
+
+def _entry(name: str, index: tuple[int, ...]) -> str:
+    return f"{name}[{', '.join(map(str, index))}]" if index else name

@@ -1,0 +1,1 @@
+"""Arrays in, arrays out. Callers check their input; nothing here does."""

@@ -1,0 +1,224 @@
+"""A numba type that holds `WIDTH` complex numbers in two SIMD registers.
+
+Code written with it reads like scalar complex arithmetic, and works on `WIDTH` pairs of rows at
+once. A *lane matrix* is a float64 array of shape (rows, columns, 2, WIDTH): real parts, then
+imaginary parts. LLVM maps the vectors to whatever registers the processor has.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from .._types import ComplexArray, RealArray
+from .jit import compiled, inner
+
+WIDTH = 8 if binding.get_host_cpu_features().get("avx512f") else 4
+
+_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+_PAIR = ir.LiteralStructType([_VECTOR, _VECTOR])
+
+
+class _LanesType(types.Type):
+    def __init__(self) -> None:
+        super().__init__("Lanes")
+
+
+_LANES = _LanesType()
+register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _PAIR))
+
+
+def _split(builder: Any, value: Any) -> list[Any]:
+    return cgutils.unpack_tuple(builder, value, 2)
+
+
+def _join(builder: Any, parts: list[Any]) -> Any:
+    return cgutils.make_anonymous_struct(builder, parts)
+
+
+def _broadcast(builder: Any, scalar: Any) -> Any:
+    first = builder.insert_element(_VECTOR(None), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), WIDTH)(None))
+
+
+def _fused(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
+    fma = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{WIDTH}f64")
+    return builder.call(fma, [a, b, c])
+
+
+def _multiply(builder: Any, a: Any, b: Any, addend: Any = None) -> Any:
+    (a_re, a_im), (b_re, b_im) = _split(builder, a), _split(builder, b)
+    if addend is None:
+        re, im = builder.fmul(a_re, b_re), builder.fmul(a_re, b_im)
+    else:
+        re, im = _split(builder, addend)
+        re, im = _fused(builder, a_re, b_re, re), _fused(builder, a_re, b_im, im)
+    re, im = _fused(builder, builder.fneg(a_im), b_im, re), _fused(builder, a_im, b_re, im)
+    return _join(builder, [re, im])
+
+
+def _partwise(instruction: str) -> Callable[..., Any]:
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        pairs = zip(_split(builder, a), _split(builder, b), strict=True)
+        return _join(
+            builder, [getattr(builder, instruction)(*p, flags=["contract"]) for p in pairs]
+        )
+
+    return emit
+
+
+def _scale(builder: Any, factor: Any, value: Any) -> Any:
+    return _partwise("fmul")(builder, _join(builder, [_broadcast(builder, factor)] * 2), value)
+
+
+def _define(symbol: Any, left: Any, emit: Callable[..., Any]) -> None:
+    type_callable(symbol)(lambda _: lambda a, b: _LANES if (a, b) == (left, _LANES) else None)
+    lower_builtin(symbol, left, _LANES)(lambda _, builder, __, args: emit(builder, *args))
+
+
+_define(operator.add, _LANES, _partwise("fadd"))
+_define(operator.sub, _LANES, _partwise("fsub"))
+_define(operator.mul, _LANES, _multiply)
+_define(operator.mul, types.float64, _scale)
+
+
+def _addresses(context: Any, builder: Any, kind: Any, args: Any, part: Any) -> list[Any]:
+    """Return pointers to the real and the imaginary `part` of entry ``args[1:3]`` of a matrix."""
+    array = context.make_array(kind)(context, builder, args[0])
+    strides = cgutils.unpack_tuple(builder, array.strides)
+    offset = builder.add(builder.mul(args[1], strides[0]), builder.mul(args[2], strides[1]))
+    start = builder.gep(builder.bitcast(array.data, cgutils.voidptr_t), [offset])
+    real = builder.bitcast(start, part.as_pointer())
+    return [real, builder.gep(real, [ir.IntType(32)(1)])]
+
+
+def _operation(function: Callable[..., Any]) -> Any:
+    return intrinsic(function)
+
+
+@_operation
+def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """Read an entry of a lane matrix, or copy an entry of a complex matrix to every lane."""
+
+    def emit(context: Any, builder: Any, __: Any, args: Any) -> Any:
+        part = _VECTOR if matrix.ndim == 4 else ir.DoubleType()
+        parts = [builder.load(p, align=8) for p in _addresses(context, builder, matrix, args, part)]
+        return _join(builder, [p if part is _VECTOR else _broadcast(builder, p) for p in parts])
+
+    return _LANES(matrix, types.intp, types.intp), emit
+
+
+@_operation
+def store(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
+    """Write an entry of a lane matrix."""
+
+    def emit(context: Any, builder: Any, __: Any, args: Any) -> Any:
+        pointers = _addresses(context, builder, matrix, args, _VECTOR)
+        for part, pointer in zip(_split(builder, args[3]), pointers, strict=True):
+            builder.store(part, pointer, align=8)
+        return context.get_dummy_value()
+
+    return types.none(matrix, types.intp, types.intp, _LANES), emit
+
+
+@_operation
+def constant(_: Any, value: Any) -> Any:
+    """Return a real number in every lane."""
+
+    def emit(__: Any, builder: Any, ___: Any, args: Any) -> Any:
+        return _join(builder, [_broadcast(builder, args[0]), _VECTOR(None)])
+
+    return _LANES(types.float64), emit
+
+
+@_operation
+def conjugate(_: Any, value: Any) -> Any:
+    """Return the complex conjugate of each lane."""
+
+    def emit(__: Any, builder: Any, ___: Any, args: Any) -> Any:
+        re, im = _split(builder, args[0])
+        return _join(builder, [re, builder.fneg(im)])
+
+    return _LANES(_LANES), emit
+
+
+@_operation
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """Return ``a * b + c`` in four fused instructions."""
+    return _LANES(_LANES, _LANES, _LANES), lambda _, builder, __, args: _multiply(builder, *args)
+
+
+def lane_zeros(*shape: int) -> RealArray:
+    """Return zeros of shape (*shape, 2, WIDTH) that start on a cache line."""
+    size = 2 * WIDTH
+    for extent in shape:
+        size *= extent
+    buffer = np.zeros(size + 8)
+    start = -buffer.__array_interface__["data"][0] % 64 // 8
+    return buffer[start : start + size].reshape(*shape, 2, WIDTH)
+
+
+def panel_count(count: int) -> int:
+    """Return how many groups of `WIDTH` hold `count` items."""
+    return -(-count // WIDTH)
+
+
+def to_lanes(matrices: ComplexArray) -> RealArray:
+    """Turn (count, rows, columns) complex matrices into a stack of lane matrices, zero-padded."""
+    count, rows, columns = matrices.shape
+    panels = lane_zeros(panel_count(count), rows, columns)
+    _pack(np.require(matrices, np.complex128, ["C", "W"]), panels)
+    return panels
+
+
+def from_lanes(panels: RealArray, count: int) -> ComplexArray:
+    """Undo `to_lanes`, for any number of axes between the panels and the lanes."""
+    values = np.moveaxis(panels[..., 0, :] + 1j * panels[..., 1, :], -1, 1)
+    return values.reshape(len(panels) * WIDTH, *values.shape[2:])[:count]
+
+
+@compiled
+def _pack(matrices: ComplexArray, panels: RealArray) -> None:
+    for index in range(matrices.shape[0]):
+        panel, lane = index // WIDTH, index % WIDTH
+        for row in range(matrices.shape[1]):
+            for column in range(matrices.shape[2]):
+                panels[panel, row, column, 0, lane] = matrices[index, row, column].real
+                panels[panel, row, column, 1, lane] = matrices[index, row, column].imag
+
+
+@inner
+def product(
+    a: Any, b: RealArray, out: RealArray, start: int, stop: int, add: bool, conj: bool
+) -> None:
+    """Set or add ``out[i, j] = sum(a[x, i] * b[x, j] for x in range(start, stop))``.
+
+    `a` is a complex matrix or a lane matrix, conjugated if `conj`. Four sums at a time stay in
+    registers; at an odd edge, two of them coincide.
+    """
+    rows, columns = a.shape[1], b.shape[1]
+    for j in range(0, columns, 2):
+        j1 = min(j + 1, columns - 1)
+        for i in range(0, rows, 2):
+            i1 = min(i + 1, rows - 1)
+            s00 = s01 = s10 = s11 = constant(0.0)
+            if add:
+                s00, s01 = load(out, i, j), load(out, i, j1)
+                s10, s11 = load(out, i1, j), load(out, i1, j1)
+            for x in range(start, stop):
+                a0, a1 = load(a, x, i), load(a, x, i1)
+                if conj:
+                    a0, a1 = conjugate(a0), conjugate(a1)
+                b0, b1 = load(b, x, j), load(b, x, j1)
+                s00, s01 = multiply_add(a0, b0, s00), multiply_add(a0, b1, s01)
+                s10, s11 = multiply_add(a1, b0, s10), multiply_add(a1, b1, s11)
+            store(out, i, j, s00)
+            store(out, i, j1, s01)
+            store(out, i1, j, s10)
+            store(out, i1, j1, s11)

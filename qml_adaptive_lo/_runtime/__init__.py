@@ -1,0 +1,1 @@
+"""How work is limited, spread over cores and remembered. Nothing here knows about optics."""

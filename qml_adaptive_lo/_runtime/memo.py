@@ -1,0 +1,58 @@
+"""A small cache whose keys hold the content of arrays."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+
+class _Entry(NamedTuple):
+    key: Any
+    arrays: tuple[np.ndarray, ...]
+    value: Any
+    num_bytes: float
+
+
+class Memo:
+    """The most recently used results, up to a total size.
+
+    The entries are one tuple, replaced whole, so threads and forks need no lock: a race can only
+    lose an entry.
+    """
+
+    def __init__(self, max_bytes: float, max_entries: int = 64) -> None:
+        self._max_bytes = max_bytes
+        self._max_entries = max_entries
+        self._entries: tuple[_Entry, ...] = ()
+
+    def get(
+        self, key: Any, arrays: Sequence[np.ndarray], num_bytes: float, compute: Callable[[], T]
+    ) -> T:
+        """Return ``compute()``, or the value kept for an equal key and equal arrays.
+
+        The arrays are kept, not copied, so nobody may write to them afterwards. `num_bytes` is
+        the size of the value.
+        """
+        for entry in self._entries:
+            if entry.key == key and all(map(_equal, entry.arrays, arrays)):
+                break
+        else:
+            num_bytes += sum(array.nbytes for array in arrays)
+            entry = _Entry(key, tuple(arrays), compute(), num_bytes)
+        if entry.num_bytes <= self._max_bytes:
+            kept = [entry, *(old for old in self._entries if old is not entry)][: self._max_entries]
+            excess = sum(old.num_bytes for old in kept) - self._max_bytes
+            while excess > 0:
+                excess -= kept.pop().num_bytes
+            self._entries = tuple(kept)
+        return entry.value
+
+
+def _equal(kept: np.ndarray, asked: np.ndarray) -> bool:
+    if kept is asked:
+        return True
+    if kept.shape != asked.shape:
+        return False
+    return not kept.size or (kept.item(-1) == asked.item(-1) and bool((kept == asked).all()))

@@ -1,0 +1,21 @@
+"""The format version that every saved object carries."""
+
+from typing import Any
+
+FORMAT_VERSION = 1
+
+
+class Versioned:
+    """Stamps pickles with the format version, and refuses those of a later release."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "format_version": FORMAT_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        if (version := state.pop("format_version")) > FORMAT_VERSION:
+            raise ValueError(
+                f"This {type(self).__name__} was saved in format {version}, and this release of "
+                f"qml_adaptive_lo reads formats up to {FORMAT_VERSION}. Upgrade qml_adaptive_lo."
+            )
+        self.__dict__.update(state)
