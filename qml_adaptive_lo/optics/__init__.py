@@ -1,0 +1,19 @@
+"""Adaptive linear optics, with no machine learning: neither Qiskit nor scikit-learn is loaded."""
+
+from .components import beam_splitter, mesh, mzi, phase_shifter
+from .interferometer import AdaptiveInterferometer, ConditionalState
+from .panels import RareOutcomeError
+from .routes import Estimate
+from .static import OverlapCircuit
+
+__all__ = [
+    "AdaptiveInterferometer",
+    "ConditionalState",
+    "Estimate",
+    "OverlapCircuit",
+    "RareOutcomeError",
+    "beam_splitter",
+    "mesh",
+    "mzi",
+    "phase_shifter",
+]

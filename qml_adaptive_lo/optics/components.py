@@ -1,0 +1,122 @@
+"""The parts that stages are built from. Each is a plain unitary: combine them with ``@``.
+
+Rows are outputs, so ``second @ first`` applies `first` first.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._checks import as_counts, as_integer, as_reals, as_vector
+from .._runtime.limits import check_limits
+from .._types import ComplexArray
+
+
+def phase_shifter(angle: float, mode: int = 0, num_modes: int = 1) -> ComplexArray:
+    """Multiply one of `num_modes` modes by ``exp(i angle)``.
+
+    Examples
+    --------
+    >>> phase_shifter(np.pi, 1, num_modes=2).real
+    array([[ 1.,  0.],
+           [ 0., -1.]])
+    """
+    return _embed([[np.exp(1j * _angle(angle, "angle"))]], (mode,), num_modes)
+
+
+def beam_splitter(
+    theta: float = np.pi / 4, phi: float = 0.0, modes: Sequence[int] = (0, 1), num_modes: int = 2
+) -> ComplexArray:
+    """Apply ``[[cos theta, -exp(-i phi) sin theta], [exp(i phi) sin theta, cos theta]]``.
+
+    This is Strawberry Fields' ``BSgate``. It is balanced by default.
+
+    Examples
+    --------
+    >>> abs(beam_splitter(modes=(0, 2), num_modes=3)) ** 2
+    array([[0.5, 0. , 0.5],
+           [0. , 1. , 0. ],
+           [0.5, 0. , 0.5]])
+    """
+    theta, phase = _angle(theta, "theta"), np.exp(1j * _angle(phi, "phi"))
+    cos, sin = np.cos(theta), np.sin(theta)
+    return _embed([[cos, -sin / phase], [sin * phase, cos]], modes, num_modes)
+
+
+def mzi(
+    theta: float, phi: float = 0.0, modes: Sequence[int] = (0, 1), num_modes: int = 2
+) -> ComplexArray:
+    """Apply the Mach-Zehnder interferometer ``B diag(exp(i theta), 1) B diag(exp(i phi), 1)``.
+
+    B is ``[[1, i], [i, 1]] / sqrt(2)``, so `theta` = 0 swaps the modes and pi keeps them.
+
+    Examples
+    --------
+    >>> abs(mzi(0.0)).round(12)
+    array([[0., 1.],
+           [1., 0.]])
+    """
+    return _embed(mzi_blocks(_angle(theta, "theta"), _angle(phi, "phi")), modes, num_modes)
+
+
+def mesh(angles: ArrayLike, num_modes: int) -> ComplexArray:
+    """Return the rectangular mesh of `mzi`, which reaches every unitary on `num_modes` modes.
+
+    Parameters
+    ----------
+    angles : array of ``num_modes ** 2`` numbers
+        (theta, phi) for each MZI, then a phase for each output. There are `num_modes` columns of
+        MZIs, each listed from the top; even columns start on mode 0 and odd ones on mode 1.
+    num_modes : int
+
+    Examples
+    --------
+    >>> unitary = mesh(np.arange(9.0), 3)
+    >>> np.allclose(unitary.conj().T @ unitary, np.eye(3))
+    True
+    """
+    num_modes = as_integer(num_modes, "num_modes", 1)
+    values = as_vector(angles, "angles", num_modes**2)
+    blocks = mzi_blocks(values[:-num_modes:2], values[1:-num_modes:2])
+    unitary = np.eye(num_modes, dtype=np.complex128)
+    for column in range(num_modes):
+        first, count = column % 2, (num_modes - column % 2) // 2
+        pairs = unitary[first : first + 2 * count].reshape(count, 2, num_modes)
+        pairs[:], blocks = blocks[:count] @ pairs, blocks[count:]
+    return np.exp(1j * values[-num_modes:, None]) * unitary
+
+
+def mzi_blocks(theta: Any, phi: Any) -> ComplexArray:
+    """Return the (..., 2, 2) matrices of `mzi` for arrays of angles."""
+    sin, cos, phase = np.sin(theta / 2), np.cos(theta / 2), np.exp(1j * phi)
+    blocks = 1j * np.exp(0.5j * theta) * np.array([[sin * phase, cos], [cos * phase, -sin]])
+    return np.moveaxis(blocks, (0, 1), (-2, -1))
+
+
+def haar_unitary(num_modes: int, rng: np.random.Generator) -> ComplexArray:
+    """Draw a unitary uniformly."""
+    q, r = np.linalg.qr(rng.standard_normal((num_modes, 2 * num_modes)).view(np.complex128))
+    return q * np.sign(r.diagonal())
+
+
+def _angle(value: Any, name: str) -> float:
+    angle = as_reals(value, name)
+    if angle.size != 1:
+        raise ValueError(f"{name} must be one angle in radians; got shape {angle.shape}.")
+    return angle.item()
+
+
+def _embed(block: Any, modes: Sequence[int], num_modes: int) -> ComplexArray:
+    num_modes = as_integer(num_modes, "num_modes", 1)
+    modes, size = as_counts(modes, "modes"), len(block)
+    if len(modes) != size or len(set(modes)) != size or max(modes) >= num_modes:
+        raise ValueError(
+            f"This part acts on {size} different modes below num_modes={num_modes}; got {modes}. "
+            "Change the modes, or raise num_modes."
+        )
+    check_limits(f"A unitary on {num_modes} modes", 0.0, 16.0 * num_modes**2, "Use fewer modes.")
+    unitary = np.eye(num_modes, dtype=np.complex128)
+    unitary[np.array(modes)[:, None], modes] = block
+    return unitary

@@ -1,0 +1,165 @@
+"""The two exact routes: build the states, or take one permanent for each pair.
+
+The constants in the cost models were fitted with ``python -m benchmarks.planner``.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from .._numerics import fock, glynn
+from .._numerics.lanes import WIDTH
+from .._numerics.pairs import PairSum
+from .._numerics.states import StateBuilder
+from .._runtime.limits import saturate
+from .._runtime.tasks import checkpoint
+from .._types import ComplexArray, RealArray
+from .branches import Branches, BranchShape
+from .routes import AMPLITUDE_FLOOR, Cost, Route, VectorRoute
+
+# Glynn's sum is right to about 1e-15 absolutely, once the measured rows have unit norm.
+_PERMANENT_FLOOR = 1e-5
+_UNDERFLOW = 1e-100
+_MOST_PHOTONS = 150  # past this, factorials overflow
+
+
+@dataclass(frozen=True)
+class StateRoute(VectorRoute):
+    """Build each conditional state (Eq. 33) photon by photon, then multiply them."""
+
+    name = "states"
+
+    def cost(self, shape: BranchShape) -> Cost:
+        """Count the updates of the table of amplitudes."""
+        return _state_cost(shape)
+
+    def prepare(self, branches: Branches) -> ComplexArray:
+        """Return the unnormalised states, in the order of `fock_basis`."""
+        return _builder(branches.shape).states(branches.columns)
+
+    def probability_floor(self, branches: Branches) -> RealArray:
+        """Allow for weak coupling, which makes Pr[p] small and costs few digits."""
+        return _floor(branches, 0.0)
+
+    def gradients(
+        self, left: Branches, right: Branches, weights: RealArray
+    ) -> tuple[ComplexArray, ComplexArray]:
+        """Differentiate ``sum(weights * overlaps)`` by the conjugates of the prepared states."""
+        products = left.prepared.conj() @ right.prepared.T
+        products *= weights
+        return products.conj() @ right.prepared, products.T @ left.prepared
+
+    def pull_back(self, branches: Branches, slopes: ComplexArray) -> ComplexArray:
+        """Turn the sum of `gradients` into derivatives by the conjugate columns."""
+        return _builder(branches.shape).pull_back(branches.columns, slopes)
+
+
+@dataclass(frozen=True)
+class PermanentRoute(Route):
+    """Evaluate Lemma 1 as one permanent for each pair, whatever the dimension of the states."""
+
+    name = "permanents"
+    block_rows = WIDTH
+
+    def cost(self, shape: BranchShape) -> Cost:
+        """Count the terms of Glynn's sum."""
+        return _permanent_cost(shape)
+
+    def prepare(self, branches: Branches) -> ComplexArray:
+        """Scale the measured rows to unit norm, and move their norms onto one photon.
+
+        That leaves the permanent as it is, and keeps weakly coupled detectors from losing digits.
+        """
+        if not branches.shape.num_detected:
+            return branches.columns
+        modes, couplings, factor = _couplings(branches)
+        bra = branches.columns.copy()
+        bra[:, modes] /= np.maximum(couplings, _UNDERFLOW)[:, :, None]
+        bra[:, :, 0] *= factor[:, None]
+        return bra
+
+    def overlaps(self, left: Branches, right: Branches) -> RealArray:
+        """Put the longer side in the lanes."""
+        if len(right) < min(WIDTH, len(left)):
+            return self.overlaps(right, left).T.copy()
+        tile = _pair_sum(left.prepared, left, right).all_pairs()
+        if (factorials := left.shape.factorials * right.shape.factorials) > 1:
+            tile /= float(factorials)
+        return tile
+
+    def aligned_overlaps(self, left: Branches, right: Branches) -> RealArray:
+        """Put both sides in the lanes."""
+        factorials = float(left.shape.factorials * right.shape.factorials)
+        return _pair_sum(left.prepared, left, right).aligned_pairs() / factorials
+
+    def probability_floor(self, branches: Branches) -> RealArray:
+        """Refuse outcomes that interference makes rare, where Glynn's sum cancels."""
+        return _floor(branches, _PERMANENT_FLOOR)
+
+    def gradients(
+        self, left: Branches, right: Branches, weights: RealArray
+    ) -> tuple[ComplexArray, ComplexArray]:
+        """Differentiate ``sum(weights * overlaps)`` by the conjugates of the columns."""
+        factorials = float(left.shape.factorials * right.shape.factorials)
+        return _pair_sum(left.columns, left, right).gradients(weights / factorials)
+
+    def pull_back(self, branches: Branches, slopes: ComplexArray) -> ComplexArray:
+        """Return the sum of `gradients`, which is by the columns already."""
+        return slopes
+
+
+EXACT_ROUTES = (StateRoute(), PermanentRoute())
+
+
+def _builder(shape: BranchShape) -> StateBuilder:
+    return StateBuilder(shape.input_state, shape.outcome)
+
+
+def _pair_sum(bra: ComplexArray, left: Branches, right: Branches) -> PairSum:
+    return PairSum(bra, left.shape.outcome, right.columns, right.shape.outcome, checkpoint)
+
+
+def _couplings(branches: Branches) -> tuple[list[int], RealArray, RealArray]:
+    """Return the detectors that fire, the norms s of their rows, and the product of s^p."""
+    outcome = branches.shape.outcome
+    modes = [mode for mode, count in enumerate(outcome) if count]
+    rows = branches.columns[:, modes]
+    couplings = np.sqrt(np.vecdot(rows, rows).real)
+    return modes, couplings, (couplings ** [outcome[mode] for mode in modes]).prod(axis=1)
+
+
+def _floor(branches: Branches, cancellation: float) -> RealArray:
+    _, couplings, factor = _couplings(branches)
+    weakest = np.maximum(couplings.min(axis=1, initial=1.0), _UNDERFLOW)
+    relative = np.maximum(cancellation, AMPLITUDE_FLOOR / weakest**2)
+    return np.maximum(factor**2 * relative, _UNDERFLOW)
+
+
+def _patterns(shape: BranchShape) -> float:
+    return saturate(math.prod(count + 1 for count in shape.outcome))
+
+
+@lru_cache(maxsize=4096)
+def _state_cost(shape: BranchShape) -> Cost:
+    if shape.num_photons > _MOST_PHOTONS:
+        return Cost(math.inf, math.inf)
+    modes, photons = shape.num_modes - shape.num_measurements, shape.num_remaining
+    nodes = saturate(fock.dimension(modes + 1, photons))
+    edges = modes * saturate(fock.dimension(modes + 1, photons - 1)) if photons else 0.0
+    detections = sum(count / (count + 1) for count in shape.outcome)
+    updates = _patterns(shape) * (edges + nodes * (0.3 + detections) + 8 * photons)
+    workspace = 16 * _patterns(shape) * nodes + 4 * edges + 24 * nodes
+    return VectorRoute.vector_cost(shape, 5e-8 + 1e-9 * updates, workspace)
+
+
+@lru_cache(maxsize=4096)
+def _permanent_cost(shape: BranchShape) -> Cost:
+    photons, modes = shape.num_photons, shape.num_modes
+    signs = max(photons, glynn.MIN_SIGNS)
+    sums = _patterns(shape) * (signs + shape.num_detected)
+    terms = sums * (0.09 * saturate(2 ** (signs - 1)) + 0.13 * signs)
+    pair = 1e-9 * (4 + terms + 0.1 * photons**2 * (modes - shape.num_measurements))
+    nodes = 48 * _patterns(shape) * (shape.num_measurements + 1)
+    return Cost(1e-7 + 5e-9 * modes * photons, pair, 16 * modes * photons, nodes)
