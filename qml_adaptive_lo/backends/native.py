@@ -1,0 +1,34 @@
+"""The default back end."""
+
+from collections.abc import Sequence
+
+from ..optics.exact import EXACT_ROUTES
+from ..optics.routes import Route
+from .base import Backend
+
+
+class NativeBackend(Backend):
+    """Exact, compiled and threaded.
+
+    Parameters
+    ----------
+    route : {"auto", "states", "permanents"}
+        "states" builds each row's conditional state and multiplies them, which suits small states.
+        "permanents" evaluates Lemma 1 for each pair, at a cost that ignores their size. By default
+        a cost model picks, and turns to "states" for outcomes that are too rare for "permanents".
+
+    Examples
+    --------
+    >>> [route.name for route in NativeBackend().routes(shots=None, seed=0)]
+    ['states', 'permanents']
+    """
+
+    def __init__(self, route: str = "auto") -> None:
+        self.route = route
+
+    def routes(self, shots: int | None, seed: int) -> Sequence[Route]:
+        """Return both routes, or the one that was asked for."""
+        routes = [route for route in EXACT_ROUTES if self.route in ("auto", route.name)]
+        if not routes:
+            raise ValueError(f'route must be "auto", "states" or "permanents"; got {self.route!r}.')
+        return routes

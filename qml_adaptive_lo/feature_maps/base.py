@@ -1,0 +1,134 @@
+"""What all feature maps share: their outcomes, their parameters and the way they are saved."""
+
+import copy
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+
+from .._checks import as_counts, as_outcome, as_rows
+from .._runtime.saving import Versioned
+from .._types import Counts, RealArray
+from ..optics import AdaptiveInterferometer, OverlapCircuit
+from ..optics.branches import Group, Table, all_outcomes
+
+Outcome: TypeAlias = Sequence[int] | Callable[[RealArray], Sequence[int]] | Literal["all"]
+
+_SAMPLE_ROWS = 8
+
+
+class FeatureMap(Versioned, BaseEstimator, ABC):
+    """Turns each row of data into an adaptive interferometer and the outcome to select.
+
+    Parameters are checked when they are set, and a refused change leaves the map as it was.
+    """
+
+    feature_dimension: int
+    outcome: Outcome
+
+    @property
+    def num_parameters(self) -> int:
+        """The number of features, under the name that Qiskit's feature maps give it."""
+        return self.feature_dimension
+
+    @property
+    def weight_values(self) -> RealArray:
+        """The trainable weights in force."""
+        return np.zeros(0)
+
+    def interferometer(self, x: ArrayLike) -> AdaptiveInterferometer:
+        """Return the circuit for one row of data."""
+        return self._interferometer(self._row(x, "x"))
+
+    def overlap_circuit(self, x: ArrayLike, y: ArrayLike) -> OverlapCircuit:
+        """Return the static interferometer that measures the kernel between two rows.
+
+        Examples
+        --------
+        >>> from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap
+        >>> circuit = AdaptiveLinearOpticsFeatureMap(2).overlap_circuit([0.1, 0.2], [0.3, 0.4])
+        >>> circuit.unitary.shape, circuit.input_state
+        ((9, 9), (1, 1, 1, 1, 0, 0, 0, 0, 1))
+        """
+        if self.outcome == "all":
+            raise ValueError('An overlap circuit needs one outcome, not outcome="all". Select one.')
+        (ours, p), (theirs, q) = (self._selected(*row) for row in ((x, "x"), (y, "y")))
+        return ours.overlap_circuit(p, theirs, q)
+
+    def table(self, rows: RealArray, name: str) -> Table:
+        """Describe the branches of checked rows, and put off most of the work."""
+        if len(rows) <= _SAMPLE_ROWS:
+            return Table.of(name, self._groups(rows, name, range(len(rows))))
+        picks = np.linspace(0, len(rows) - 1, _SAMPLE_ROWS, dtype=int).tolist()
+        start, scale = time.perf_counter(), len(rows) / _SAMPLE_ROWS
+        sample = self._groups(rows[picks], name, picks)
+        seconds = (time.perf_counter() - start) * scale
+        census = {group.signature: math.ceil(len(group.rows) * scale) for group in sample}
+        return Table(
+            name, len(rows), census, lambda: self._groups(rows, name, range(len(rows))), seconds
+        )
+
+    def set_params(self, **params: Any) -> Self:
+        """Change several parameters at once."""
+        known = self.get_params(deep=False)
+        if unknown := sorted(params.keys() - known.keys()):
+            raise ValueError(
+                f"{type(self).__name__} has no parameter {unknown[0]!r}; it has {list(known)}."
+            )
+        self._configure(**{**known, **params})
+        return self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self.set_params(**{name: value})
+
+    def __sklearn_clone__(self) -> Self:
+        return copy.copy(self)  # every attribute is immutable
+
+    @abstractmethod
+    def _configure(self, **params: Any) -> None:
+        """Check all parameters, and only then store them in ``__dict__``."""
+
+    @abstractmethod
+    def _interferometer(self, row: RealArray) -> AdaptiveInterferometer:
+        """Return the circuit for a checked row."""
+
+    @abstractmethod
+    def _groups(self, rows: RealArray, name: str, labels: Sequence[int]) -> Sequence[Group]:
+        """Return the branches of `rows`, which errors call ``name[labels[i]]``."""
+
+    def _row(self, x: ArrayLike, name: str) -> RealArray:
+        rows = as_rows(x, name, self.feature_dimension)
+        if len(rows) != 1:
+            raise ValueError(f"{name} must be one row; got {len(rows)}. Call once for each row.")
+        return rows[0].copy()
+
+    def _selected(self, x: ArrayLike, name: str) -> tuple[AdaptiveInterferometer, Counts]:
+        circuit, row = self._interferometer(self._row(x, name)), self._row(x, name)
+        return circuit, self._outcomes(row, name, circuit.num_measurements, circuit.num_photons)[0]
+
+    def _outcomes(
+        self, row: RealArray, where: str, num_measurements: int, num_photons: int
+    ) -> tuple[Counts, ...]:
+        """Return the outcomes that a row keeps."""
+        if isinstance(self.outcome, str):
+            return tuple(all_outcomes(num_measurements, num_photons))
+        if callable(self.outcome):
+            chosen, name = self.outcome(row.copy()), f"outcome({where})"
+            return (as_outcome(chosen, name, num_measurements, num_photons),)
+        return (as_outcome(self.outcome, "outcome", num_measurements, num_photons),)
+
+
+def checked_outcome(outcome: Any) -> Outcome:
+    """Return "all", a function, or a tuple of counts."""
+    if isinstance(outcome, str) and outcome != "all":
+        raise ValueError(
+            f'outcome must be a tuple of counts, a function of the row or "all"; got {outcome!r}.'
+        )
+    return (
+        outcome if isinstance(outcome, str) or callable(outcome) else as_counts(outcome, "outcome")
+    )

@@ -1,0 +1,5 @@
+"""The kernel, its shot statistics and its training."""
+
+from .kernel import AdaptiveLinearOpticsKernel
+
+__all__ = ["AdaptiveLinearOpticsKernel"]

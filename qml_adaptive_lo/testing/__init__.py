@@ -1,0 +1,13 @@
+"""A brute-force reference, and the conformance suite for authors of back ends."""
+
+from . import reference
+from .conformance import CASES, check_backend, check_case, check_impossible_outcome, random_circuit
+
+__all__ = [
+    "CASES",
+    "check_backend",
+    "check_case",
+    "check_impossible_outcome",
+    "random_circuit",
+    "reference",
+]
