@@ -1,6 +1,5 @@
 """The built-in feature map."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache, partial
@@ -9,26 +8,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._checks import (
-    as_counts,
-    as_integer,
-    as_optional_integer,
-    as_outcome,
-    as_reals,
-    as_rows,
-    as_vector,
-)
+from .._checks import as_rows
 from .._runtime.memo import Memo
-from .._runtime.tasks import row_slices, run_tasks
-from .._types import ComplexArray, Counts, RealArray
+from .._types import ComplexArray, IntArray, RealArray
 from ..optics import AdaptiveInterferometer
-from ..optics.branches import Branches, BranchShape, Group, Table
+from ..optics.branches import BranchShape, Group, Signature, Table
 from ..optics.interferometer import Stage
-from .base import FeatureMap, Outcome, checked_outcome
+from .base import FeatureMap, Outcome
 from .layers import Architecture, Layers
-
-MAX_PHASE = 1e5  # radians; rounding in a larger phase would show at 1e-9
-_MOST_MODES = 10_000
+from .parameters import MAX_PHASE, checked_parameters
 
 _memo = Memo(2**26, max_entries=16)
 _draw = lru_cache(maxsize=4)(Layers.draw)
@@ -55,8 +43,8 @@ class AdaptiveLinearOpticsFeatureMap(FeatureMap):
         One photon enters each of the first modes, and they wrap round if there are more photons.
     outcome : tuple, callable or "all"
         The counts to post-select, where ``()`` is plain boson sampling; a function that gives them
-        for a row (the paper's p_x); or "all" to keep every outcome. The circuit does not depend on
-        this choice.
+        for a row (the paper's p_x); or "all" to keep every outcome. The encoding is fitted to the
+        outcome that a row keeps, so `bandwidth` means the same for each.
     bandwidth : float or array of `feature_dimension` floats
         Multiplies the data, so a larger value gives a narrower kernel.
     seed : int
@@ -64,7 +52,7 @@ class AdaptiveLinearOpticsFeatureMap(FeatureMap):
     center : float or array of `feature_dimension` floats
         Subtracted from the data.
     reps : int, optional
-        Each stage has ``2 * reps`` layers. By default, enough for three phases per feature.
+        Each stage has ``2 * reps`` layers. By default, enough for five phases per feature.
     input_state : sequence of int, optional
         The photons in each mode. It replaces `num_photons`, and sets the number of modes.
     num_measurements : int, optional
@@ -130,58 +118,53 @@ class AdaptiveLinearOpticsFeatureMap(FeatureMap):
 
     def table(self, rows: RealArray, name: str) -> Table:
         """Describe the branches of checked rows, and remember them for the next matrix."""
-        if callable(self.outcome):
+        if callable(self.outcome) or not len(rows):
             return super().table(rows, name)
-        signature = self._signature(rows[:0], name)
-        seconds = len(signature) * len(rows) * self._row_seconds()
+        signature, state = self._signature(rows[0], name), self._architecture.input_state
+        branches = len(rows) * len(signature)
 
         def groups() -> Sequence[Group]:
-            size = (
-                16
-                * len(rows)
-                * len(signature)
-                * len(signature[0].photon_modes)
-                * signature[0].num_modes
+            key, arrays = (
+                (self._layers, signature),
+                [self._features(rows) * self._scales, self._weights],
             )
-            arrays = (self._features(rows), self._weights)
             compute = partial(self._groups, rows, name, range(len(rows)))
-            return _memo.get((self._layers, signature), arrays, size, compute)
+            return _memo.get(key, arrays, 16 * branches * len(state) * sum(state), compute)
 
-        return Table(name, len(rows), {signature: len(rows)} if len(rows) else {}, groups, seconds)
+        seconds = branches * self._architecture.row_seconds
+        return Table(name, len(rows), {signature: len(rows)}, groups, seconds)
 
     def pull_back(
-        self, rows: RealArray, branches: Branches, slopes: ComplexArray
+        self, rows: RealArray, group: Group, slopes: Sequence[ComplexArray]
     ) -> tuple[RealArray, RealArray]:
-        """Turn derivatives by the conjugate columns of these rows' branches into real ones.
+        """Turn derivatives by the conjugate columns of a group's branches into real ones.
 
-        Returns the derivative by the weights, and the (rows, features) derivative by the data.
+        Returns the derivative by the weights, and that by ``rows[group.rows]``.
         """
-        features, outcome = self._features(rows), branches.shape.outcome
-        shifts = self._shifts(features, "X") * self._offset_shifts(outcome)
-        d_phases = self._layers.pull_back(shifts, branches.columns, slopes)
-        scales = self._weights[: self.feature_dimension] * self.bandwidth
-        d_rows = d_phases.T @ self._layers.encoding * scales
-        return self._layers.weight_gradient(d_phases, features, outcome), d_rows
+        phases = self._data_phases(rows, "X", group.signature, group.rows)
+        parts = [
+            self._layers.pull_back(phases, self._weights, branches, slope)
+            for branches, slope in zip(group.branches, slopes, strict=True)
+        ]
+        d_phases, d_weights = (np.sum(part, axis=0) for part in zip(*parts, strict=True))
+        d_inputs = d_phases.T @ self._layers.encoding(group.signature)
+        d_weights[: self.feature_dimension] = (d_inputs * self._features(rows[group.rows])).sum(0)
+        return d_weights, d_inputs * (self._scales * self.bandwidth)
 
     def __getstate__(self) -> dict[str, Any]:
         """Save the matrices themselves, since a seed's stream may change between libraries."""
-        return {
-            **super().__getstate__(),
-            "_architecture": tuple(self._architecture),
-            "_drawn": vars(self._layers),
-        }
+        matrices = dict(vars(self._layers))
+        if not callable(self.outcome):
+            signature = self._signature(np.zeros(0), "")
+            outcomes = tuple(shape.outcome for shape in signature)
+            matrices["encodings"] = {outcomes: self._layers.encoding(signature)}
+        sizes = tuple(self._architecture)
+        return {**super().__getstate__(), "_architecture": sizes, "_drawn": matrices}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self.__dict__.update(
-            _architecture=Architecture(*state["_architecture"]), _drawn=Layers(**state["_drawn"])
-        )
+        sizes, matrices = Architecture(*state["_architecture"]), Layers(**state["_drawn"])
+        super().__setstate__({**state, "_architecture": sizes, "_drawn": matrices})
         self._configure(**self.get_params())
-
-    def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__)
-        return twin
 
     @property
     def _layers(self) -> Layers:
@@ -193,137 +176,53 @@ class AdaptiveLinearOpticsFeatureMap(FeatureMap):
     def _weights(self) -> RealArray:
         return self._layers.default_weights if self.weights is None else self.weights
 
+    @property
+    def _scales(self) -> RealArray:
+        return self._weights[: self.feature_dimension]
+
     def _configure(self, **params: Any) -> None:
-        features = as_integer(params["feature_dimension"], "feature_dimension", 1)
-        state, weights = params["input_state"], params["weights"]
-        params.update(
-            feature_dimension=features,
-            num_modes=as_optional_integer(params["num_modes"], "num_modes", 1),
-            num_photons=as_integer(params["num_photons"], "num_photons", 1),
-            outcome=checked_outcome(params["outcome"]),
-            bandwidth=_per_feature(params["bandwidth"], "bandwidth", features),
-            seed=as_integer(params["seed"], "seed"),
-            center=_per_feature(params["center"], "center", features),
-            reps=as_optional_integer(params["reps"], "reps", 1),
-            input_state=None if state is None else as_counts(state, "input_state"),
-            num_measurements=as_optional_integer(params["num_measurements"], "num_measurements"),
-        )
-        if np.min(params["bandwidth"]) < 0 or not np.any(params["bandwidth"]):
-            raise ValueError(f"bandwidth must be above 0; got {params['bandwidth']}.")
-        architecture = _architecture(params)
-        if weights is not None:
-            name = "weights (None gives the defaults)"
-            params["weights"] = _frozen(as_vector(weights, name, architecture.num_weights))
+        params, architecture = checked_parameters(params)
         if architecture != self.__dict__.get("_architecture"):
             params.update(_architecture=architecture, _drawn=None)
         self.__dict__.update(params)
 
     def _interferometer(self, row: RealArray) -> AdaptiveInterferometer:
-        phases = self._data_phases(self._features(row[None]), "x")[:, 0]
-        stage = partial(_stage, self._layers, phases, self._weights)
+        phases = self._data_phases(row[None], "x", self._signature(row, "x"), np.array([0]))
+        stage = partial(self._layers.stage, phases[:, 0], self._weights)
         stages: list[Stage] = [stage(()), *[stage] * self._architecture.num_measurements]
         return AdaptiveInterferometer(stages, self._architecture.input_state)
 
-    def _signature(self, row: RealArray, where: str) -> tuple[BranchShape, ...]:
+    def _signature(self, row: RealArray, where: str) -> Signature:
         _, state, measurements, *_ = self._architecture
         outcomes = self._outcomes(row, where, measurements, sum(state))
         return tuple(BranchShape(state, outcome) for outcome in outcomes)
 
     def _groups(self, rows: RealArray, name: str, labels: Sequence[int]) -> Sequence[Group]:
-        members = defaultdict(list)
+        members: dict[Signature, Any] = defaultdict(list)
         if callable(self.outcome):
             for index, row in enumerate(rows):
                 members[self._signature(row, f"{name}[{labels[index]}]")].append(index)
-            return [self._group(rows, np.array(members[key]), key, name) for key in members]
-        signature = self._signature(rows[:0], name)
-        return [self._group(rows, np.arange(len(rows)), signature, name)] if len(rows) else []
-
-    def _group(
-        self, rows: RealArray, picks: Any, signature: Sequence[BranchShape], name: str
-    ) -> Group:
-        features, layers, modes = (
-            self._features(rows[picks]),
-            self._layers,
-            signature[0].photon_modes,
-        )
-        offsets = [self._offset_shifts(shape.outcome) for shape in signature]
-        shape = (len(signature), len(picks), signature[0].num_modes, len(modes))
-        columns = np.empty(shape, dtype=np.complex128)
-
-        def fill(part: slice) -> None:
-            shifts = self._shifts(features[part], name)
-            for index, offset in enumerate(offsets):
-                columns[index, part] = layers.columns(shifts * offset, modes)
-
-        seconds = self._row_seconds() * len(signature)
-        run_tasks(fill, row_slices(len(picks), seconds, most=256), seconds * len(picks))
-        return Group(picks, tuple(map(Branches, signature, columns)))
+        elif len(rows):
+            members[self._signature(rows[0], name)] = np.arange(len(rows))
+        groups, seconds = [], self._architecture.row_seconds
+        for signature, picks in members.items():
+            self._layers.encoding(signature)  # fitted here, and not by each thread
+            phases = partial(self._data_phases, rows, name, signature)
+            groups.append(
+                self._layers.group(np.asarray(picks), phases, self._weights, signature, seconds)
+            )
+        return groups
 
     def _features(self, rows: RealArray) -> RealArray:
         return (rows - self.center) * self.bandwidth
 
-    def _data_phases(self, features: RealArray, name: str) -> RealArray:
-        phases = self._layers.encoding @ (features * self._weights[: features.shape[1]]).T
-        if not (largest := np.abs(phases).max(initial=0.0)) <= MAX_PHASE:
+    def _data_phases(
+        self, rows: RealArray, name: str, signature: Signature, picks: IntArray
+    ) -> RealArray:
+        phases = self._layers.encoding(signature) @ (self._features(rows[picks]) * self._scales).T
+        if not (largest := np.abs(phases).max()) <= MAX_PHASE:
             raise ValueError(
                 f"{name} gives a phase of {largest:.3g} radians, and at most {MAX_PHASE:g} can be "
                 "computed reliably. Standardise the data, or call feature_map.calibrate(X)."
             )
         return phases
-
-    def _shifts(self, features: RealArray, name: str) -> ComplexArray:
-        return np.exp(1j * self._data_phases(features, name))
-
-    def _offset_shifts(self, outcome: Counts) -> ComplexArray:
-        return np.exp(1j * self._layers.offsets(self._weights, outcome))[:, None]
-
-    def _row_seconds(self) -> float:
-        photons = sum(self._architecture.input_state)
-        return sum(w * (3e-8 + photons * (3e-9 + 1.5e-10 * w)) for w in self._architecture.widths)
-
-
-def _stage(layers: Layers, phases: RealArray, weights: RealArray, counts: Counts) -> ComplexArray:
-    return layers.stage(phases + layers.offsets(weights, counts), len(counts))
-
-
-def _frozen(array: RealArray) -> RealArray:
-    frozen = array.copy()
-    frozen.flags.writeable = False
-    return frozen
-
-
-def _per_feature(value: Any, name: str, features: int) -> float | RealArray:
-    array = as_reals(value, name)
-    return array.item() if np.ndim(value) == 0 else _frozen(as_vector(array, name, features))
-
-
-def _architecture(params: dict[str, Any]) -> Architecture:
-    """Fill in the sizes that were left out, and check that the others fit together."""
-    features, outcome, state = params["feature_dimension"], params["outcome"], params["input_state"]
-    photons, measurements = params["num_photons"], params["num_measurements"]
-    if measurements is None:
-        measurements = len(outcome) if isinstance(outcome, tuple) else 1
-    modes = params["num_modes"]
-    if state is None:
-        if modes is None:
-            modes = max(
-                8, 2 * photons, measurements + 4, photons + math.ceil(1.25 * features / photons)
-            )
-        if modes > _MOST_MODES:
-            raise ValueError(f"num_modes is {modes}, and at most {_MOST_MODES} are supported.")
-        state = tuple(photons // modes + (mode < photons % modes) for mode in range(modes))
-    elif modes not in (None, len(state)) or not any(state):
-        raise ValueError(
-            f"input_state={state} must hold a photon and have num_modes={modes} entries. "
-            "Leave num_modes out to take it from input_state."
-        )
-    if measurements > len(state):
-        raise ValueError(
-            f"{measurements} measurements need as many modes, but num_modes is {len(state)}. "
-            "Shorten outcome, or raise num_modes."
-        )
-    if isinstance(outcome, tuple):
-        as_outcome(outcome, "outcome", measurements, sum(state))
-    shallow = Architecture(features, state, measurements, 2, params["seed"])
-    reps = params["reps"] or math.ceil(3 * features / sum(shallow.widths))
-    return shallow._replace(depth=2 * reps)

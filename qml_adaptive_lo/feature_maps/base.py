@@ -86,8 +86,13 @@ class FeatureMap(Versioned, BaseEstimator, ABC):
     def __setattr__(self, name: str, value: Any) -> None:
         self.set_params(**{name: value})
 
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)  # no attribute is ever edited in place
+        return twin
+
     def __sklearn_clone__(self) -> Self:
-        return copy.copy(self)  # every attribute is immutable
+        return copy.copy(self)
 
     @abstractmethod
     def _configure(self, **params: Any) -> None:

@@ -2,23 +2,24 @@
 
 Each layer is a fixed Haar-random mixer followed by a phase shifter on every mode. The phases are
 
-    encoding @ features + offsets + feed_forward @ counts
+    encoding @ (scales * features) + offsets + slopes @ counts
 
 where a layer sees only the counts that precede it. Arrays of light have shape
 (modes, photons, rows), so that a layer is one matrix product.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from .._runtime.limits import check_limits
-from .._types import ComplexArray, Counts, RealArray
+from .._runtime.tasks import row_slices, run_tasks
+from .._types import ComplexArray, Counts, IntArray, RealArray
+from ..optics.branches import Branches, Group, Signature
 from ..optics.components import haar_unitary
-
-_WEAKEST_DIRECTION = 1e-3  # directions that the state feels less than this are not amplified
+from .whitening import encoding_after_selection, encoding_before_selection
 
 
 class Architecture(NamedTuple):
@@ -31,21 +32,27 @@ class Architecture(NamedTuple):
     seed: int
 
     @property
-    def levels(self) -> list[int]:
-        """For each layer, the number of measurements before it."""
-        stages = min(self.num_measurements + 1, len(self.input_state))
-        return [level for level in range(stages) for _ in range(self.depth)]
+    def stage_widths(self) -> range:
+        """The number of modes in each stage that has any."""
+        modes = len(self.input_state)
+        return range(modes, max(0, modes - self.num_measurements - 1), -1)
 
     @property
-    def widths(self) -> list[int]:
-        """For each layer, the number of its modes."""
-        return [len(self.input_state) - level for level in self.levels]
+    def num_phases(self) -> int:
+        """The number of phase shifters."""
+        return self.depth * sum(self.stage_widths)
 
     @property
     def num_weights(self) -> int:
         """A scale for each feature, and for each phase an offset and a slope per earlier count."""
-        sizes = zip(self.levels, self.widths, strict=True)
-        return self.num_features + sum((1 + level) * width for level, width in sizes)
+        slopes = sum(level * width for level, width in enumerate(self.stage_widths))
+        return self.num_features + self.num_phases + self.depth * slopes
+
+    @property
+    def row_seconds(self) -> float:
+        """The estimated time to send one row's photons through the layers."""
+        per_photon = 3e-9 + 1.5e-10 * len(self.input_state)
+        return self.num_phases * (3e-8 + sum(self.input_state) * per_photon)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,109 +60,118 @@ class Layers:
     """The matrices of one architecture."""
 
     mixers: tuple[ComplexArray, ...]
-    encoding: RealArray  # (phases, features)
     default_weights: RealArray
+    start: RealArray  # random, of shape (phases, features); encodings are fitted from it
+    encodings: dict[tuple[Counts, ...], RealArray] = field(default_factory=dict)
 
     @classmethod
     def draw(cls, architecture: Architecture) -> "Layers":
-        """Draw the mixers, then fit the encoding to them."""
-        features, widths = architecture.num_features, architecture.widths
-        modes, phases = widths[0], sum(widths)
+        """Draw the random matrices from the seed."""
+        features, phases = architecture.num_features, architecture.num_phases
+        modes, widths = len(architecture.input_state), architecture.stage_widths
         check_limits(
-            f"A feature map with {features} features and {len(widths)} layers on {modes} modes",
-            2e-9 * (len(widths) * modes**3 + features**3) + 1e-9 * phases**2 * (modes + features),
-            32.0 * len(widths) * modes**2 + 80.0 * phases**2 + 32.0 * phases * features,
+            f"A feature map with {features} features and {phases} phases on {modes} modes",
+            1e-9 * phases * (2 * modes**2 + phases * (modes + features) + 5 * features**2),
+            32.0 * phases * (modes + features) + 80.0 * (phases**2 + features**2),
             "Use fewer modes or reps, or reduce the features first, for example with PCA.",
         )
         rng = np.random.default_rng(architecture.seed)
-        mixers = tuple(haar_unitary(width, rng) for width in widths)
+        mixers = tuple(haar_unitary(w, rng) for w in widths for _ in range(architecture.depth))
         slopes = rng.uniform(-np.pi, np.pi, architecture.num_weights - features - phases)
         weights = np.concatenate([np.ones(features), np.zeros(phases), slopes])
-        raw = cls(mixers, rng.standard_normal((phases, features)), weights)
-        reference = ((1,) + (0,) * modes)[: architecture.num_measurements]
-        metric = raw._metric(raw.offsets(weights, reference), architecture.input_state)
-        strengths, directions = np.linalg.eigh(raw.encoding.T @ metric @ raw.encoding)
-        felt = strengths > max(_WEAKEST_DIRECTION * strengths[-1], 1e-9)
-        whitening = (
-            directions[:, felt] / np.sqrt(strengths[felt] * felt.sum()) @ directions[:, felt].T
-        )
-        return cls(mixers, raw.encoding @ whitening, weights)
+        return cls(mixers, weights, rng.standard_normal((phases, features)))
 
-    def spans(self) -> Iterator[tuple[ComplexArray, int, slice, slice]]:
-        """Yield each layer's mixer, level, phases, and slopes among the weights."""
-        phases, features = self.encoding.shape
-        phase, slope = 0, features + phases
-        for mixer in self.mixers:
-            width, level = len(mixer), len(self.mixers[0]) - len(mixer)
-            yield mixer, level, slice(phase, phase + width), slice(slope, slope + width * level)
-            phase, slope = phase + width, slope + width * level
+    def encoding(self, signature: Signature) -> RealArray:
+        """Return the (phases, features) encoding for rows that keep these outcomes."""
+        outcomes = tuple(shape.outcome for shape in signature)
+        if outcomes not in self.encodings:
+            offsets = self.offsets(self.default_weights, outcomes[len(outcomes) > 1])
+            unitary, rows = np.eye(len(self.mixers[0]), dtype=np.complex128), []
+            for mixer, level, span, _ in self._spans():
+                unitary[level:] = np.exp(1j * offsets[span, None]) * (mixer @ unitary[level:])
+                rows.append(unitary[level:].copy())
+            rough = encoding_before_selection(np.vstack(rows), signature[0].input_state, self.start)
+
+            def branches(phases: RealArray) -> Group:
+                picks = np.arange(phases.shape[1])
+                return self.group(picks, lambda i: phases[:, i], self.default_weights, signature, 0)
+
+            self.encodings[outcomes] = encoding_after_selection(rough, signature, branches)
+        return self.encodings[outcomes]
 
     def offsets(self, weights: RealArray, counts: Counts) -> RealArray:
         """Return the part of the phases that does not depend on the data, up to these counts."""
-        phases, features = self.encoding.shape
+        phases, features = self.start.shape
         offsets = weights[features : features + phases].copy()
-        for _, level, span, slopes in self.spans():
+        for _, level, span, slopes in self._spans():
             if 0 < level <= len(counts):
                 offsets[span] += weights[slopes].reshape(-1, level) @ counts[:level]
         return offsets
 
-    def stage(self, phases: RealArray, level: int) -> ComplexArray:
-        """Multiply out the layers that follow `level` measurements."""
-        unitary = np.eye(len(self.mixers[0]) - level, dtype=np.complex128)
-        for mixer, own_level, span, _ in self.spans():
-            if own_level == level:
-                unitary = np.exp(1j * phases[span, None]) * (mixer @ unitary)
+    def stage(self, data_phases: RealArray, weights: RealArray, counts: Counts) -> ComplexArray:
+        """Multiply out the layers that follow these counts."""
+        shifts = np.exp(1j * (data_phases + self.offsets(weights, counts)))
+        unitary = np.eye(len(self.mixers[0]) - len(counts), dtype=np.complex128)
+        for mixer, level, span, _ in self._spans():
+            if level == len(counts):
+                unitary = shifts[span, None] * (mixer @ unitary)
         return unitary
 
-    def columns(self, shifts: ComplexArray, photon_modes: Sequence[int]) -> ComplexArray:
-        """Map (phases, rows) phase factors to (rows, modes, photons) columns of U^p."""
-        (first, _, span, _), *later = self.spans()
-        light = first[:, list(photon_modes), None] * shifts[span, None]
-        for mixer, level, span, _ in later:
-            np.multiply(_mix(mixer, light[level:]), shifts[span, None], out=light[level:])
-        return np.ascontiguousarray(light.transpose(2, 0, 1))
+    def group(
+        self,
+        rows: IntArray,
+        data_phases: Callable[[IntArray], RealArray],
+        weights: RealArray,
+        signature: Signature,
+        row_seconds: float,
+    ) -> Group:
+        """Return the branches of some rows. `data_phases` maps rows to a (phases, rows) array."""
+        offsets = [np.exp(1j * self.offsets(weights, s.outcome))[:, None] for s in signature]
+        (first, _, first_span, _), *later = self._spans()
+        entering = first[:, list(signature[0].photon_modes), None]
+        columns = np.empty((len(signature), len(rows), *entering.shape[:2]), dtype=np.complex128)
+
+        def fill(part: slice) -> None:
+            data_shifts = np.exp(1j * data_phases(rows[part]))
+            for index, offset in enumerate(offsets):
+                shifts = (data_shifts * offset)[:, None]
+                light = entering * shifts[first_span]
+                for mixer, level, span, _ in later:
+                    np.multiply(_mix(mixer, light[level:]), shifts[span], out=light[level:])
+                columns[index, part] = light.transpose(2, 0, 1)
+
+        seconds = row_seconds * len(signature)
+        run_tasks(fill, row_slices(len(rows), seconds, most=256), seconds * len(rows))
+        return Group(rows, tuple(map(Branches, signature, columns)))
 
     def pull_back(
-        self, shifts: ComplexArray, columns: ComplexArray, slopes: ComplexArray
-    ) -> RealArray:
-        """Turn derivatives by the conjugate columns into (phases, rows) derivatives by the phases.
+        self, data_phases: RealArray, weights: RealArray, branches: Branches, slopes: ComplexArray
+    ) -> tuple[RealArray, RealArray]:
+        """Turn derivatives by the conjugate columns into derivatives by the phases and weights.
 
         The layers are unitary, so the light is run backwards beside its derivative, not stored.
+        The entries for the scales are left at zero.
         """
-        both = np.concatenate([columns, slopes], axis=2).transpose(1, 2, 0).copy()
+        counts, features = branches.shape.outcome, self.start.shape[1]
+        undo = np.exp(-1j * (data_phases + self.offsets(weights, counts)[:, None]))[:, None]
+        both = np.concatenate([branches.columns, slopes], axis=2).transpose(1, 2, 0).copy()
         light, slope = np.split(both, 2, axis=1)
-        result = np.empty(shifts.shape)
-        for mixer, level, span, _ in reversed(list(self.spans())):
-            result[span] = 2 * (light[level:].conj() * slope[level:]).imag.sum(axis=1)
-            both[level:] = _mix(mixer.conj().T, both[level:] * shifts[span, None].conj())
-        return result
+        d_phases, d_weights = np.empty_like(data_phases), np.zeros_like(weights)
+        for mixer, level, span, own_slopes in reversed(list(self._spans())):
+            d_phases[span] = 2 * (light[level:].conj() * slope[level:]).imag.sum(axis=1)
+            d_weights[features:][span] = total = d_phases[span].sum(axis=1)
+            d_weights[own_slopes] = np.outer(total, counts[:level]).ravel()
+            if span.start:
+                both[level:] = _mix(mixer.conj().T, both[level:] * undo[span])
+        return d_phases, d_weights
 
-    def weight_gradient(
-        self, d_phases: RealArray, features: RealArray, counts: Counts
-    ) -> RealArray:
-        """Turn derivatives by the phases into a derivative by the weights."""
-        gradient, total = np.zeros_like(self.default_weights), d_phases.sum(axis=1)
-        scales = ((d_phases @ features) * self.encoding).sum(axis=0)
-        gradient[: len(scales) + len(total)] = np.concatenate([scales, total])
-        for _, level, span, slopes in self.spans():
-            gradient[slopes] = np.outer(total[span], counts[:level]).ravel()
-        return gradient
-
-    def _metric(self, phases: RealArray, input_state: Counts) -> RealArray:
-        """Return G, such that changing the phases by d leaves a fidelity of 1 - d^T G d.
-
-        Before post-selection, G is the covariance of the photon numbers at the phase shifters.
-        With w_a the row of the circuit up to shifter a, it is
-        Re sum_(i != j) t_i (t_j + 1) w_ai w_bi^* w_aj^* w_bj.
-        """
-        unitary, parts = np.eye(len(input_state), dtype=np.complex128), []
-        for mixer, level, span, _ in self.spans():
-            unitary[level:] = np.exp(1j * phases[span, None]) * (mixer @ unitary[level:])
-            parts.append(unitary[level:].copy())
-        rows, counts = np.concatenate(parts), np.array(input_state)
-        occupied, intensities = (rows * counts) @ rows.conj().T, abs(rows) ** 2
-        pairs = (occupied * (occupied + rows @ rows.conj().T).conj()).real
-        return pairs - (intensities * counts * (counts + 1)) @ intensities.T
+    def _spans(self) -> Iterator[tuple[ComplexArray, int, slice, slice]]:
+        """Yield each layer's mixer, level, phases, and slopes among the weights."""
+        phase, slope = 0, sum(self.start.shape)
+        for mixer in self.mixers:
+            width, level = len(mixer), len(self.mixers[0]) - len(mixer)
+            yield mixer, level, slice(phase, phase + width), slice(slope, slope + width * level)
+            phase, slope = phase + width, slope + width * level
 
 
 def _mix(mixer: ComplexArray, light: ComplexArray) -> ComplexArray:

@@ -1,0 +1,1 @@
+"""Side-by-side timings. Run them on an otherwise idle machine."""
