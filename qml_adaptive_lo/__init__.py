@@ -10,9 +10,18 @@ if TYPE_CHECKING:
     from ._runtime.limits import TooLargeError as TooLargeError
     from ._runtime.limits import settings as settings
     from .backends import available_backends as available_backends
+    from .diagnostics import diagnose as diagnose
     from .feature_maps import AdaptiveLinearOpticsFeatureMap as AdaptiveLinearOpticsFeatureMap
     from .feature_maps import CustomFeatureMap as CustomFeatureMap
     from .kernels import AdaptiveLinearOpticsKernel as AdaptiveLinearOpticsKernel
+    from .kernels import AlignmentLoss as AlignmentLoss
+    from .kernels import GaussianProcessKernel as GaussianProcessKernel
+    from .kernels import GradientOptimizer as GradientOptimizer
+    from .kernels import SVMLoss as SVMLoss
+    from .kernels import train_kernel as train_kernel
+    from .models import AdaptiveLinearOpticsClassifier as AdaptiveLinearOpticsClassifier
+    from .models import AdaptiveLinearOpticsNetwork as AdaptiveLinearOpticsNetwork
+    from .models import AdaptiveLinearOpticsNystroem as AdaptiveLinearOpticsNystroem
     from .optics import AdaptiveInterferometer as AdaptiveInterferometer
     from .optics import RareOutcomeError as RareOutcomeError
     from .optics import beam_splitter as beam_splitter
@@ -24,17 +33,26 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "AdaptiveInterferometer": "optics",
+    "AdaptiveLinearOpticsClassifier": "models",
     "AdaptiveLinearOpticsFeatureMap": "feature_maps",
     "AdaptiveLinearOpticsKernel": "kernels",
+    "AdaptiveLinearOpticsNetwork": "models",
+    "AdaptiveLinearOpticsNystroem": "models",
+    "AlignmentLoss": "kernels",
     "CustomFeatureMap": "feature_maps",
+    "GaussianProcessKernel": "kernels",
+    "GradientOptimizer": "kernels",
     "RareOutcomeError": "optics",
+    "SVMLoss": "kernels",
     "TooLargeError": "_runtime.limits",
     "available_backends": "backends",
     "beam_splitter": "optics",
+    "diagnose": "diagnostics",
     "mesh": "optics",
     "mzi": "optics",
     "phase_shifter": "optics",
     "settings": "_runtime.limits",
+    "train_kernel": "kernels",
 }
 __all__ = list(_HOMES)
 

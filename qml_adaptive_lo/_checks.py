@@ -28,6 +28,21 @@ def as_optional_integer(value: Any, name: str, minimum: int = 0) -> int | None:
     return None if value is None else as_integer(value, name, minimum)
 
 
+def as_shots(value: Any) -> int | None:
+    """Return None, or a number of shots that NumPy can draw."""
+    shots = as_optional_integer(value, "shots", 1)
+    if shots is not None and shots > 10**15:
+        raise ValueError(f"shots must be at most 1e15; got {shots}. None gives exact values.")
+    return shots
+
+
+def as_n_jobs(value: Any) -> int | None:
+    """Return None, or a number of threads as joblib counts them."""
+    if value is not None and not (_is_number(value) and value == int(value) != 0):
+        raise ValueError(f"n_jobs must be None or a whole number other than 0; got {value!r}.")
+    return None if value is None else int(value)
+
+
 def as_positive(value: Any, name: str, below: float = math.inf) -> float:
     """Return a number strictly between 0 and `below`."""
     if not _is_number(value) or not 0 < value < below:
@@ -138,6 +153,18 @@ def as_vector(data: Any, name: str, size: int) -> RealArray:
     if vector.shape != (size,):
         raise ValueError(f"{name} must be a vector of {size} numbers; got shape {vector.shape}.")
     return vector
+
+
+def as_gram(data: Any, name: str) -> RealArray:
+    """Return a symmetric kernel matrix on at least two rows."""
+    matrix = as_reals(data, name)
+    square = matrix.ndim == 2 and matrix.shape[0] == matrix.shape[1] > 1
+    if not (square and np.allclose(matrix, matrix.T) and matrix.trace() > 0):
+        raise ValueError(
+            f"{name} must be symmetric, with a positive trace and at least two rows; got shape "
+            f"{matrix.shape}. Pass kernel.evaluate(X)."
+        )
+    return matrix
 
 
 def check_same_columns(x_vec: Any, y_vec: Any) -> None:

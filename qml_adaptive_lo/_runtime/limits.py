@@ -89,6 +89,11 @@ def check_limits(job: str, seconds: float, num_bytes: float, remedy: str) -> Non
         )
 
 
+def check_eigenproblem(size: int, remedy: str) -> None:
+    """Refuse to diagonalise a symmetric matrix that is past the limits."""
+    check_limits(f"Diagonalising a {size} x {size} matrix", 2e-10 * size**3, 40.0 * size**2, remedy)
+
+
 def saturate(count: float) -> float:
     """Convert a count of any size to a float that is safe to multiply in a cost estimate."""
     return float(min(count, 1e150))

@@ -1,12 +1,18 @@
 """The format version that every saved object carries."""
 
-from typing import Any
+from typing import Any, Self
 
 FORMAT_VERSION = 1
 
 
 class Versioned:
     """Stamps pickles with the format version, and refuses those of a later release."""
+
+    def __copy__(self) -> Self:
+        """Copy the attributes as they are, without the work of saving."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "format_version": FORMAT_VERSION}

@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any, TypeVar
@@ -42,11 +42,15 @@ class _Job:
         self._start = time.monotonic()
         self._bar: Any = None
 
+    def expect(self, seconds: float) -> None:
+        """Lengthen the job if the next tasks do not fit in what is left of it."""
+        self.seconds = max(self.seconds, self._done + seconds)
+
     def advance(self, seconds: float) -> None:
         self._done += seconds
         if time.monotonic() - self._start < _PROGRESS_DELAY:
             return
-        if threading.current_thread() is not threading.main_thread():
+        if _quiet.get() or threading.current_thread() is not threading.main_thread():
             return
         fraction = min(1.0, self._done / max(self.seconds, 1e-12))
         if self._bar is None:
@@ -93,6 +97,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: _SharedCores.__init__(_cores))
 
 _job: ContextVar[_Job | None] = ContextVar("job", default=None)
+_quiet = ContextVar("quiet", default=False)
 _in_task = ContextVar("in_task", default=False)
 
 
@@ -122,6 +127,7 @@ def thread_count(n_jobs: int | None) -> int:
 def job(label: str, seconds: float, n_jobs: int | None = None) -> Iterator[_Job]:
     """Put the tasks run inside under one progress bar. A job inside a job joins the outer one."""
     if (outer := _job.get()) is not None:
+        outer.expect(seconds)
         yield outer
         return
     with ExitStack() as stack:
@@ -131,6 +137,25 @@ def job(label: str, seconds: float, n_jobs: int | None = None) -> Iterator[_Job]
         stack.callback(started.close)
         stack.callback(_job.reset, _job.set(started))
         yield started
+
+
+@contextmanager
+def counted(
+    label: str, function: Callable[[Item], Result], calls: int
+) -> Iterator[Callable[[Item], Result]]:
+    """Yield `function`, wrapped so that its `calls` move one progress bar."""
+    bar = _Job(label, calls, threads=1)
+
+    def step(item: Item) -> Result:
+        token = _quiet.set(True)
+        try:
+            return function(item)
+        finally:
+            _quiet.reset(token)
+            bar.advance(1)
+
+    with closing(bar):
+        yield step
 
 
 def checkpoint() -> None:

@@ -12,6 +12,7 @@ from .base import (
     available_backends,
     get_backend,
 )
+from .gurvits import GurvitsBackend
 from .native import NativeBackend
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "BrokenBackendError",
     "Cost",
     "Estimate",
+    "GurvitsBackend",
     "NativeBackend",
     "Route",
     "TooLargeError",

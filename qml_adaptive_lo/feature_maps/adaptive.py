@@ -226,3 +226,11 @@ class AdaptiveLinearOpticsFeatureMap(FeatureMap):
                 "computed reliably. Standardise the data, or call feature_map.calibrate(X)."
             )
         return phases
+
+
+def map_for_data(rows: RealArray, least_modes: int = 0) -> FeatureMap:
+    """Return the built-in map, sized and calibrated for these rows."""
+    feature_map = AdaptiveLinearOpticsFeatureMap(rows.shape[1])
+    if least_modes > len(feature_map._architecture.input_state):
+        feature_map.set_params(num_modes=least_modes)
+    return feature_map.calibrate(rows) if np.ptp(rows, axis=0).any() else feature_map

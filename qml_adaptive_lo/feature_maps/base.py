@@ -5,7 +5,7 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +16,10 @@ from .._runtime.saving import Versioned
 from .._types import Counts, RealArray
 from ..optics import AdaptiveInterferometer, OverlapCircuit
 from ..optics.branches import Group, Table, all_outcomes
+from ..optics.drawing import draw
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 Outcome: TypeAlias = Sequence[int] | Callable[[RealArray], Sequence[int]] | Literal["all"]
 
@@ -60,6 +64,11 @@ class FeatureMap(Versioned, BaseEstimator, ABC):
         (ours, p), (theirs, q) = (self._selected(*row) for row in ((x, "x"), (y, "y")))
         return ours.overlap_circuit(p, theirs, q)
 
+    def draw(self, x: ArrayLike | None = None, ax: "Axes | None" = None) -> "Axes":
+        """Draw the circuit for a row, by default of zeros, with Matplotlib, and return the axes."""
+        circuit, outcome = self._selected(np.zeros(self.feature_dimension) if x is None else x, "x")
+        return draw(circuit, ax, "x", None if self.outcome == "all" else outcome)
+
     def table(self, rows: RealArray, name: str) -> Table:
         """Describe the branches of checked rows, and put off most of the work."""
         if len(rows) <= _SAMPLE_ROWS:
@@ -86,13 +95,8 @@ class FeatureMap(Versioned, BaseEstimator, ABC):
     def __setattr__(self, name: str, value: Any) -> None:
         self.set_params(**{name: value})
 
-    def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__)  # no attribute is ever edited in place
-        return twin
-
     def __sklearn_clone__(self) -> Self:
-        return copy.copy(self)
+        return copy.copy(self)  # no attribute is ever edited in place
 
     @abstractmethod
     def _configure(self, **params: Any) -> None:
@@ -126,6 +130,16 @@ class FeatureMap(Versioned, BaseEstimator, ABC):
             chosen, name = self.outcome(row.copy()), f"outcome({where})"
             return (as_outcome(chosen, name, num_measurements, num_photons),)
         return (as_outcome(self.outcome, "outcome", num_measurements, num_photons),)
+
+
+def checked_map(feature_map: Any) -> FeatureMap:
+    """Refuse anything else, such as a Qiskit circuit."""
+    if not isinstance(feature_map, FeatureMap):
+        raise ValueError(
+            "feature_map must be an AdaptiveLinearOpticsFeatureMap or a CustomFeatureMap; "
+            f"got {type(feature_map).__name__}."
+        )
+    return feature_map
 
 
 def checked_outcome(outcome: Any) -> Outcome:

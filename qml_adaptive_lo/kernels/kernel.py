@@ -3,7 +3,6 @@
 import copy
 import secrets
 from collections.abc import Mapping, Sequence
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -12,15 +11,27 @@ from qiskit.circuit import Parameter, ParameterVector
 from qiskit_machine_learning.kernels import TrainableKernel
 from sklearn.base import BaseEstimator
 
-from .._checks import as_optional_integer, as_reals, as_rows, as_vector, check_same_columns
+from .._checks import (
+    as_n_jobs,
+    as_optional_integer,
+    as_reals,
+    as_rows,
+    as_shots,
+    as_vector,
+    check_same_columns,
+)
+from .._runtime.limits import check_eigenproblem
 from .._runtime.saving import Versioned
 from .._runtime.tasks import job
 from .._types import RealArray
-from ..backends import Backend, get_backend
-from ..feature_maps import FeatureMap
+from ..backends import Backend, NativeBackend, get_backend
+from ..feature_maps import AdaptiveLinearOpticsFeatureMap, FeatureMap
+from ..feature_maps.base import checked_map
 from ..optics.gram import gram_matrix
 from ..optics.routes import Estimate, Route, seeded_rng
 from . import shots as counting
+from .cost import CostReport, cost_report
+from .gradients import Objective, value_and_gradient
 
 
 class AdaptiveLinearOpticsKernel(Versioned, TrainableKernel, BaseEstimator):
@@ -117,6 +128,20 @@ class AdaptiveLinearOpticsKernel(Versioned, TrainableKernel, BaseEstimator):
         value, error, runs = self._estimate(x_vec, y_vec)
         return Estimate(value, np.zeros_like(value) if error is None else error, runs)
 
+    def cost(self, x_vec: ArrayLike, y_vec: ArrayLike | None = None) -> CostReport:
+        """Say what `evaluate` would cost, in about a second at most, even if it would be refused.
+
+        Examples
+        --------
+        >>> from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap
+        >>> feature_map = AdaptiveLinearOpticsFeatureMap(4, num_photons=8, outcome=(2,))
+        >>> cost = AdaptiveLinearOpticsKernel(feature_map=feature_map).cost(np.zeros((500, 4)))
+        >>> cost.lemma_terms, cost.state_dimension, cost.route
+        (784, 38760, 'permanents')
+        """
+        routes, sides = self._check(), [s for s in self._rows(x_vec, y_vec) if s is not None]
+        return cost_report(self.feature_map, routes, sides, self.shots or 1)
+
     def __call__(self, x_vec: ArrayLike, y_vec: ArrayLike | None = None) -> RealArray | float:
         """Act as a scikit-learn kernel: a matrix for two tables, and a number for two rows."""
         matrix = self.evaluate(x_vec, y_vec)
@@ -165,6 +190,22 @@ class AdaptiveLinearOpticsKernel(Versioned, TrainableKernel, BaseEstimator):
         if len(weights):
             self.feature_map = copy.copy(self.feature_map).set_params(weights=weights)
 
+    def differentiate(self, x_vec: ArrayLike, objective: Objective) -> tuple[float, RealArray]:
+        """Return any loss of the training matrix, and its gradient by the weights.
+
+        `objective` maps the matrix K to the loss and to a new, symmetric array dL/dK. Reverse mode
+        runs through the native routes, whichever exact back end is set.
+        """
+        exact = all(route.exact for route in self._check()) and self.shots is None
+        if not (exact and isinstance(self.feature_map, AdaptiveLinearOpticsFeatureMap)):
+            raise ValueError(
+                "Gradients need an AdaptiveLinearOpticsFeatureMap, an exact back end and "
+                f"shots=None; got {self!r}. Train such a kernel, then change its settings."
+            )
+        native = self.backend if isinstance(self.backend, NativeBackend) else NativeBackend()
+        rows, routes = as_rows(x_vec, "x_vec", self.num_features), native.routes(None, 0)
+        return value_and_gradient(self.feature_map, routes, rows, objective, self.n_jobs)
+
     def set_params(self, **params: Any) -> Self:
         """Set parameters, nested ones too. If any is refused, none is changed."""
         trial = copy.copy(self)
@@ -182,20 +223,11 @@ class AdaptiveLinearOpticsKernel(Versioned, TrainableKernel, BaseEstimator):
 
     def _check(self) -> Sequence[Route]:
         """Check the parameters, and return the back end's routes."""
-        if not isinstance(self.feature_map, FeatureMap):
-            raise ValueError(
-                "feature_map must be an AdaptiveLinearOpticsFeatureMap or a CustomFeatureMap; "
-                f"got {type(self.feature_map).__name__}."
-            )
-        shots = as_optional_integer(self.shots, "shots", 1)
-        if shots is not None and shots > counting.MAX_SHOTS:
-            raise ValueError(f"shots must be at most 1e15; got {shots}. None gives exact values.")
+        checked_map(self.feature_map)
+        as_n_jobs(self.n_jobs)
+        shots = as_shots(self.shots)
         if not isinstance(self.enforce_psd, bool | np.bool_):
             raise ValueError(f"enforce_psd must be True or False; got {self.enforce_psd!r}.")
-        if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or not self.n_jobs):
-            raise ValueError(
-                f"n_jobs must be None or a whole number other than 0; got {self.n_jobs!r}."
-            )
         routes = get_backend(self.backend).routes(shots, self._draw_seed())
         if self.feature_map.outcome == "all" and (
             shots or not all(route.exact for route in routes)
@@ -227,7 +259,7 @@ class AdaptiveLinearOpticsKernel(Versioned, TrainableKernel, BaseEstimator):
         exact = self.shots is None and all(route.exact for route in routes)
         repair = self.enforce_psd and y is None and not exact
         if repair:
-            counting.check_repair(len(x))
+            check_eigenproblem(len(x), "Use fewer rows, or enforce_psd=False.")
         left = self.feature_map.table(x, "x_vec")
         right = None if y is None else self.feature_map.table(y, "y_vec")
         gram = gram_matrix(routes, left, right, self.n_jobs)

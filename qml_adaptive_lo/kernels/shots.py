@@ -8,12 +8,10 @@ divided by T, estimate 1 / Pr[q] without bias.
 
 import numpy as np
 
-from .._runtime.limits import check_limits
 from .._runtime.tasks import row_slices, run_tasks
 from .._types import RealArray
 from ..optics.routes import Estimate
 
-MAX_SHOTS = 10**15
 SECONDS_PER_ENTRY = 1e-7
 _LARGEST_POISSON = 1e17
 
@@ -57,12 +55,6 @@ def draw_counts(
             for row in range(len(matrix)):
                 matrix[row, :row], matrix[row, row] = matrix[:row, row], diagonal
     return Estimate(exact, errors, float(heralds.sum() + preparations.sum()))
-
-
-def check_repair(size: int) -> None:
-    """Refuse a matrix that `repair_psd` could not handle within the limits."""
-    job = f"Making a {size} x {size} matrix positive semi-definite"
-    check_limits(job, 2e-10 * size**3, 40.0 * size**2, "Use fewer rows, or enforce_psd=False.")
 
 
 def repair_psd(matrix: RealArray) -> RealArray:

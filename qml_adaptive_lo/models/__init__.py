@@ -1,1 +1,11 @@
-"""Estimators built on the optics and the kernel."""
+"""The variational classifier, its Qiskit network, and the transformer for large data."""
+
+from .classifier import AdaptiveLinearOpticsClassifier
+from .network import AdaptiveLinearOpticsNetwork
+from .nystroem import AdaptiveLinearOpticsNystroem
+
+__all__ = [
+    "AdaptiveLinearOpticsClassifier",
+    "AdaptiveLinearOpticsNetwork",
+    "AdaptiveLinearOpticsNystroem",
+]

@@ -11,7 +11,9 @@ from numpy.typing import ArrayLike
 
 from .._checks import as_counts, as_integer, as_reals, as_vector
 from .._runtime.limits import check_limits
-from .._types import ComplexArray
+from .._types import ComplexArray, RealArray
+
+_COUPLER = np.array([[1, 1j], [1j, 1]]) / np.sqrt(2)
 
 
 def phase_shifter(angle: float, mode: int = 0, num_modes: int = 1) -> ComplexArray:
@@ -58,7 +60,8 @@ def mzi(
     array([[0., 1.],
            [1., 0.]])
     """
-    return _embed(mzi_blocks(_angle(theta, "theta"), _angle(phi, "phi")), modes, num_modes)
+    angles = np.array([_angle(theta, "theta"), _angle(phi, "phi"), 0.0, 0.0])
+    return _embed(mesh_rows(angles, 2)[0], modes, num_modes)
 
 
 def mesh(angles: ArrayLike, num_modes: int) -> ComplexArray:
@@ -78,21 +81,33 @@ def mesh(angles: ArrayLike, num_modes: int) -> ComplexArray:
     True
     """
     num_modes = as_integer(num_modes, "num_modes", 1)
-    values = as_vector(angles, "angles", num_modes**2)
-    blocks = mzi_blocks(values[:-num_modes:2], values[1:-num_modes:2])
+    check_limits(f"A mesh on {num_modes} modes", 0.0, 32.0 * num_modes**3, "Use fewer modes.")
+    return mesh_rows(as_vector(angles, "angles", num_modes**2), num_modes)[0]
+
+
+def mesh_rows(angles: RealArray, num_modes: int) -> tuple[ComplexArray, ComplexArray]:
+    """Return the mesh and, for each angle, the row of the circuit up to its phase shifter."""
+    shifts, start = np.exp(1j * angles)[:, None], 0
     unitary = np.eye(num_modes, dtype=np.complex128)
+    rows = np.empty((len(angles), num_modes), dtype=np.complex128)
     for column in range(num_modes):
         first, count = column % 2, (num_modes - column % 2) // 2
         pairs = unitary[first : first + 2 * count].reshape(count, 2, num_modes)
-        pairs[:], blocks = blocks[:count] @ pairs, blocks[count:]
-    return np.exp(1j * values[-num_modes:, None]) * unitary
+        for offset in (1, 0):  # phi, then theta
+            span = slice(start + offset, start + 2 * count, 2)
+            pairs[:, 0] = rows[span] = shifts[span] * pairs[:, 0]
+            pairs[:] = _COUPLER @ pairs
+        start += 2 * count
+    rows[start:] = unitary = shifts[start:] * unitary
+    return unitary, rows
 
 
-def mzi_blocks(theta: Any, phi: Any) -> ComplexArray:
-    """Return the (..., 2, 2) matrices of `mzi` for arrays of angles."""
-    sin, cos, phase = np.sin(theta / 2), np.cos(theta / 2), np.exp(1j * phi)
-    blocks = 1j * np.exp(0.5j * theta) * np.array([[sin * phase, cos], [cos * phase, -sin]])
-    return np.moveaxis(blocks, (0, 1), (-2, -1))
+def mesh_gradient(unitary: ComplexArray, rows: ComplexArray, slopes: ComplexArray) -> RealArray:
+    """Turn (..., m, m) derivatives by the conjugate mesh into derivatives by its angles.
+
+    Turning the shifter that row w reaches changes U at the rate i U w^H w.
+    """
+    return -2 * np.vecdot(rows, rows @ (slopes.conj().mT @ unitary)).imag
 
 
 def haar_unitary(num_modes: int, rng: np.random.Generator) -> ComplexArray:

@@ -22,7 +22,7 @@ from .routes import AMPLITUDE_FLOOR, Cost, Route, VectorRoute
 # Glynn's sum is right to about 1e-15 absolutely, once the measured rows have unit norm.
 _PERMANENT_FLOOR = 1e-5
 _UNDERFLOW = 1e-100
-_MOST_PHOTONS = 150  # past this, factorials overflow
+MOST_PHOTONS = 150  # past this, factorials overflow
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ def _patterns(shape: BranchShape) -> float:
 
 @lru_cache(maxsize=4096)
 def _state_cost(shape: BranchShape) -> Cost:
-    if shape.num_photons > _MOST_PHOTONS:
+    if shape.num_photons > MOST_PHOTONS:
         return Cost(math.inf, math.inf)
     modes, photons = shape.num_modes - shape.num_measurements, shape.num_remaining
     nodes = saturate(fock.dimension(modes + 1, photons))

@@ -1,21 +1,36 @@
 """The paper's model: interferometers with photon counting and feed-forward (Eq. 13)."""
 
+import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._checks import as_counts, as_outcome, as_unitary
+from .._checks import (
+    as_counts,
+    as_integer,
+    as_optional_integer,
+    as_outcome,
+    as_positive,
+    as_unitary,
+)
 from .._numerics import fock
 from .._runtime.limits import check_limits, saturate
 from .._types import ComplexArray, Counts, IntArray
-from .branches import Branches, BranchShape, Group, Table
+from .branches import Branches, BranchShape, Group, Table, all_outcomes
+from .drawing import draw
 from .exact import EXACT_ROUTES, StateRoute
 from .gram import gram_matrix
-from .panels import RareOutcomeError, TooRare, prepare_panel
-from .planner import Plan, check_comparable
+from .panels import reliable_states
+from .planner import check_comparable
+from .probabilities import estimate_final_probability, probabilities, summands
+from .routes import Estimate
+from .sampling import sample
 from .static import OverlapCircuit, overlap_circuit
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 Stage: TypeAlias = ArrayLike | Callable[[Counts], ArrayLike | None] | None
 
@@ -122,6 +137,11 @@ class AdaptiveInterferometer:
         """The paper's k."""
         return len(self._measured_modes)
 
+    @property
+    def mode_order(self) -> list[int]:
+        """The measured modes in order of measurement, then the others."""
+        return [*self._measured_modes, *self.unmeasured_modes()]
+
     def __repr__(self) -> str:
         return (
             f"<AdaptiveInterferometer: {self.num_photons} photons in {self.num_modes} modes, "
@@ -147,8 +167,7 @@ class AdaptiveInterferometer:
         """Return the branch for an outcome as back ends see it: a batch of one."""
         shape = BranchShape(self._input_state, self._outcome(outcome))
         columns = self._propagate(shape.outcome, shape.photon_modes)
-        order = [*self._measured_modes, *self.unmeasured_modes()]
-        return Branches(shape, np.ascontiguousarray(columns[None, order]))
+        return Branches(shape, np.ascontiguousarray(columns[None, self.mode_order]))
 
     def state(self, outcome: Sequence[int]) -> ConditionalState:
         """Return the normalised state that an outcome leaves in the unmeasured modes (Eq. 33).
@@ -166,19 +185,78 @@ class AdaptiveInterferometer:
         num_bytes = cost.workspace_bytes + saturate(shape.dimension) * (32 + 8 * modes)
         remedy = "overlap(), probability() and sample() need no state."
         check_limits(f"The state for outcome {shape.outcome}", cost.row_seconds, num_bytes, remedy)
-        plan = Plan({shape.num_remaining: route}, cost.row_seconds, num_bytes)
-        try:
-            (block,) = prepare_panel([_alone(branch)], plan, "this circuit")
-        except TooRare as error:
-            raise RareOutcomeError(str(error)) from None
+        block = reliable_states(_alone(branch), "this circuit")
         amplitudes = block.group.branches[0].prepared[0] / block.norms[0, 0] ** 0.25
         return ConditionalState(amplitudes, fock.basis(modes, shape.num_remaining))
 
     def outcome_probability(self, outcome: Sequence[int]) -> float:
         """Return Pr[p], the probability of an outcome of the adaptive measurements."""
-        branch = self.branch(outcome)
-        route = StateRoute()
-        return float((abs(route.prepare(branch)) ** 2).sum())
+        return probabilities(self, [self._outcome(outcome)])[0]
+
+    def outcome_distribution(self) -> dict[Counts, float]:
+        """Return Pr[p] for each of the C(n + k, n) outcomes (Eq. 16)."""
+        outcomes = all_outcomes(self.num_measurements, self.num_photons, most=100_000)
+        return dict(zip(outcomes, probabilities(self, outcomes), strict=True))
+
+    def joint_probability(self, outcome: Sequence[int], final: Sequence[int]) -> float:
+        """Return ``Pr[p, s] = |Per U^p_((p, s), t)|^2 / (p! s! t!)`` (Eq. 27).
+
+        `final` counts the photons in each unmeasured mode. The cost is that of one permanent.
+        """
+        outcome, final = self._outcome(outcome), self._final(final)
+        conserved = sum(outcome) + sum(final) == self.num_photons
+        return probabilities(self, [outcome], final)[0] if conserved else 0.0
+
+    def probability(self, final: Sequence[int]) -> float:
+        """Return the probability of a final pattern, summed over the outcomes (Eq. 28).
+
+        Examples
+        --------
+        >>> from qml_adaptive_lo.optics import beam_splitter
+        >>> round(AdaptiveInterferometer([beam_splitter(), None], (1, 1)).probability((2,)), 12)
+        0.5
+        """
+        final = self._final(final)
+        return math.fsum(probabilities(self, summands(self, final, 0.0), final))
+
+    def estimate_probability(
+        self,
+        final: Sequence[int],
+        epsilon: float = 0.01,
+        delta: float = 0.05,
+        seed: int | None = None,
+    ) -> Estimate:
+        """Estimate `probability` in time polynomial in n and in its number of terms (Appendix B).
+
+        With probability at least 1 - `delta`, the result's `value` is within its `error` of the
+        truth, and that error is at most `epsilon`.
+
+        Examples
+        --------
+        >>> from qml_adaptive_lo.optics import beam_splitter
+        >>> circuit = AdaptiveInterferometer([beam_splitter(), None], (1, 1))
+        >>> estimate = circuit.estimate_probability((2,), epsilon=0.01, seed=0)
+        >>> abs(estimate.value - 0.5) <= estimate.error <= 0.01
+        True
+        """
+        guarantee = as_positive(epsilon, "epsilon"), as_positive(delta, "delta", below=1)
+        seed = as_optional_integer(seed, "seed")
+        return estimate_final_probability(self, self._final(final), *guarantee, seed)
+
+    def sample(self, shots: int, seed: int | None = None) -> IntArray:
+        """Run the circuit, feed-forward included, and return (shots, m) counts in mode order.
+
+        The samples are exact. Each takes of the order of n 2^n steps and no Fock space.
+
+        Examples
+        --------
+        >>> from qml_adaptive_lo.optics import beam_splitter
+        >>> counts = AdaptiveInterferometer([beam_splitter(), None], (1, 1)).sample(100, seed=0)
+        >>> np.unique(counts, axis=0).tolist()
+        [[0, 2], [2, 0]]
+        """
+        rng = np.random.default_rng(as_optional_integer(seed, "seed"))
+        return sample(self, as_integer(shots, "shots"), rng)[:, np.argsort(self.mode_order)]
 
     def overlap(
         self, outcome: Sequence[int], other: "AdaptiveInterferometer", other_outcome: Sequence[int]
@@ -207,6 +285,10 @@ class AdaptiveInterferometer:
         self._check_partner(other)
         return overlap_circuit(self.branch(outcome), other.branch(other_outcome))
 
+    def draw(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the circuit with Matplotlib, with the measured modes on top, and return the axes."""
+        return draw(self, ax)
+
     def _check_partner(self, other: Any) -> None:
         if not isinstance(other, AdaptiveInterferometer):
             raise ValueError(f"other must be an AdaptiveInterferometer; got {other!r}.")
@@ -214,6 +296,9 @@ class AdaptiveInterferometer:
 
     def _outcome(self, outcome: Sequence[int]) -> Counts:
         return as_outcome(outcome, "outcome", self.num_measurements, self.num_photons)
+
+    def _final(self, final: Sequence[int]) -> Counts:
+        return as_outcome(final, "final", self.num_modes - self.num_measurements, self.num_photons)
 
     def _resolve(self, counts: Counts) -> ComplexArray | None:
         level, stage = len(counts), self._stages[len(counts)]

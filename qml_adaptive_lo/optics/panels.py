@@ -9,6 +9,7 @@ from .._runtime.memo import Memo
 from .._runtime.tasks import row_slices, run_tasks
 from .._types import RealArray
 from .branches import Branches, Group
+from .exact import StateRoute
 from .planner import PANEL_BYTES, Plan
 from .routes import Route
 
@@ -69,6 +70,15 @@ def prepare_panel(panel: Sequence[Group], plan: Plan, name: str) -> list[Block]:
     arrays = [a for group in panel for a in (group.rows, *(b.columns for b in group.branches))]
     size = sum(plan.row_cost(group.signature).row_bytes * len(group.rows) for group in panel)
     return _memo.get(key, arrays, size, lambda: [_prepare(group, plan, name) for group in panel])
+
+
+def reliable_states(group: Group, name: str) -> Block:
+    """Build the states of a group, or raise `RareOutcomeError`."""
+    plan = Plan({shape.num_remaining: StateRoute() for shape in group.signature}, 0.0, 0.0)
+    try:
+        return _prepare(group, plan, name)
+    except TooRare as error:
+        raise RareOutcomeError(str(error)) from None
 
 
 def _prepare(group: Group, plan: Plan, name: str) -> Block:

@@ -1,0 +1,106 @@
+"""What a kernel matrix would cost, from the planner's own model."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from .._numerics import fock
+from .._runtime.limits import TooLargeError, within_limits
+from .._types import RealArray
+from ..feature_maps import FeatureMap
+from ..optics.planner import estimate_plan
+from ..optics.probabilities import branch_probabilities, probability_seconds
+from ..optics.routes import Route
+from .shots import expected_runs
+
+_SAMPLE_SECONDS = 1.0
+_SAMPLE_ROWS = 256
+
+
+class CostReport(NamedTuple):
+    """The paper's counts for a configuration, and the estimated price of one matrix.
+
+    Where outcomes differ between rows, each count is the largest.
+
+    Attributes
+    ----------
+    num_outcomes : int
+        C(n + k, n), the outcomes of the adaptive measurements (Eq. 16).
+    probability_terms : int
+        C(k + r - 1, r), the permanents in one final probability (Eq. 28, Table 2).
+    lemma_terms : int
+        C(n, r)^2, the terms in one inner product (Lemma 1, Tables 3 and 4).
+    state_dimension : int
+        The amplitudes of a conditional state.
+    route : str
+        The planner's choice.
+    seconds, num_bytes : float
+        The estimated time on one core, and the memory.
+    allowed : bool
+        Whether those are within the limits.
+    device_runs : float
+        The mean runs of a lossless device under Algorithm 1, discarded ones included, for the
+        kernel's `shots` or else for one. NaN if no outcome is selected or Pr[p] is out of reach.
+    """
+
+    num_outcomes: int
+    probability_terms: int
+    lemma_terms: int
+    state_dimension: int
+    route: str
+    seconds: float
+    num_bytes: float
+    allowed: bool
+    device_runs: float
+
+    def __str__(self) -> str:
+        fields = self._asdict().items()
+        return "\n".join(f"{k:18}{v:{'.3g' if isinstance(v, float) else ''}}" for k, v in fields)
+
+
+def cost_report(
+    feature_map: FeatureMap, routes: Sequence[Route], sides: Sequence[RealArray], shots: int
+) -> CostReport:
+    """Report on the rows of one side against themselves, or against those of a second."""
+    if not all(map(len, sides)):
+        raise ValueError("A cost needs at least one row on each side; got an empty table.")
+    left, *right = (feature_map.table(rows, "x_vec").census for rows in sides)
+    plan = estimate_plan(routes, left, right[0] if right else None)
+    shapes = [shape for side in (left, *right) for signature in side for shape in signature]
+    seconds, runs = plan.seconds, math.nan
+    slowest = max(map(probability_seconds, shapes))
+    if feature_map.outcome != "all" and slowest <= _SAMPLE_SECONDS:
+        count = min(_SAMPLE_ROWS, int(_SAMPLE_SECONDS / max(slowest, 1e-6)))
+        with suppress(TooLargeError), np.errstate(divide="ignore", invalid="ignore"):
+            first, *second = (_sampled_probabilities(feature_map, rows, count) for rows in sides)
+            runs = expected_runs(first, second[0] if second else None, shots)
+            rarest = min(side.min() for side in (first, *second))
+            seconds *= max(route.effort(rarest, rarest) for route in plan.routes.values())
+    return CostReport(
+        max(math.comb(s.num_photons + s.num_measurements, s.num_photons) for s in shapes),
+        max(fock.dimension(s.num_measurements, s.num_detected) for s in shapes),
+        max(math.comb(s.num_photons, s.num_detected) ** 2 for s in shapes),
+        max(s.dimension for s in shapes),
+        " and ".join(sorted({route.name for route in plan.routes.values()})),
+        seconds,
+        plan.num_bytes,
+        within_limits(seconds, plan.num_bytes),
+        runs,
+    )
+
+
+def _sampled_probabilities(feature_map: FeatureMap, rows: RealArray, count: int) -> RealArray:
+    """Return Pr[p] for every row, copied from the nearest of `count` evenly spaced rows."""
+    step = math.ceil(len(rows) / count)
+    return np.repeat(outcome_probabilities(feature_map, rows[::step]), step)[: len(rows)]
+
+
+def outcome_probabilities(feature_map: FeatureMap, rows: RealArray) -> RealArray:
+    """Return the probability that each checked row gives an outcome that the map keeps."""
+    found = np.zeros(len(rows))
+    for group in feature_map.table(rows, "X").groups():
+        found[group.rows] = sum(branch_probabilities(batch) for batch in group.branches)
+    return found

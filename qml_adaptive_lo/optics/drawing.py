@@ -1,0 +1,93 @@
+"""Draw an adaptive interferometer in the manner of the paper's Fig. 1."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .._types import Counts
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from .interferometer import AdaptiveInterferometer
+
+INK, LIGHT, STAGE, CONTROL = "#22303c", "#d1495b", "#dbe9f6", "#2a7f62"
+_PITCH = 3.0  # from one stage to the next
+
+
+def axes_for(ax: "Axes | None", width: float, height: float) -> "Axes":
+    """Return `ax`, or the axes of a new figure of this size in inches."""
+    if ax is not None:
+        return ax
+    try:
+        from matplotlib import pyplot
+    except ModuleNotFoundError as error:
+        error.add_note('Pictures need the "plot" extra: pip install ".[plot]" in a checkout.')
+        raise
+    return pyplot.subplots(figsize=(width, height), layout="constrained")[1]
+
+
+def draw(
+    circuit: "AdaptiveInterferometer",
+    ax: "Axes | None",
+    data: str = "",
+    outcome: Counts | None = None,
+) -> "Axes":
+    """Draw photons, stages, detectors and feed-forward. `data` is an argument of every stage."""
+    modes, measured = circuit.num_modes, circuit.num_measurements
+    right = _PITCH * measured + 2.9
+    ax = axes_for(ax, min(1.2 + 0.75 * right, 24), min(0.9 + 0.36 * modes, 12))
+    size = min(10.0, 330 / modes, 90 / (measured + 1))
+    # The measured modes are on top, so that each stage covers a run of neighbouring wires.
+    for row, mode in enumerate(circuit.mode_order):
+        end = _PITCH * row + 2.7 if row < measured else right
+        ax.plot([0, end], [row, row], color=INK, linewidth=size / 10, zorder=0)
+        ax.text(-0.45, row, str(mode), ha="right", va="center", size=0.8 * size, color="grey")
+        if photons := circuit.input_state[mode]:
+            ax.plot(0, row, "o", color=LIGHT, markersize=1.2 * size)
+            label = str(photons) if photons > 1 else ""
+            ax.text(0, row, label, ha="center", va="center_baseline", size=0.8 * size, color="w")
+        if row < measured:
+            _detector(ax, end, row)
+            count = f"$p_{{{row + 1}}}" + ("$" if outcome is None else f"={outcome[row]}$")
+            ax.text(
+                end + 0.1, row - 0.36, count, ha="center", va="bottom", size=size, color=CONTROL
+            )
+    adaptive = [j for j, stage in enumerate(circuit.stages[:modes]) if j and callable(stage)]
+    for level, stage in enumerate(circuit.stages[:modes]):
+        if stage is not None:
+            _stage(ax, level, modes, _label(level, data, level in adaptive), size)
+    for row in range(max(adaptive, default=0)):
+        _feed_forward(ax, row, [level for level in adaptive if level > row])
+    ax.set(xlim=(-0.9, right + 0.4), ylim=(modes - 0.4, -1.1))
+    ax.set_axis_off()
+    return ax
+
+
+def _label(level: int, data: str, adaptive: bool) -> str:
+    counts = ["p_1", "p_1, p_2", f"p_1..p_{{{level}}}"][min(level, 3) - 1] if adaptive else ""
+    arguments = ", ".join(filter(None, [data, counts]))
+    return f"$U_{{{level}}}" + (f"({arguments})$" if arguments else "$")
+
+
+def _stage(ax: "Axes", level: int, modes: int, label: str, size: float) -> None:
+    left, top, bottom = _PITCH * level + 0.45, level - 0.35, modes - 0.65
+    corners = [left, left + 1.85, left + 1.85, left], [top, top, bottom, bottom]
+    ax.fill(*corners, facecolor=STAGE, edgecolor=INK, linewidth=1)
+    ax.text(left + 0.925, (top + bottom) / 2, label, ha="center", va="center", size=1.1 * size)
+
+
+def _detector(ax: "Axes", x: float, row: int) -> None:
+    angles = np.linspace(-np.pi / 2, np.pi / 2, 24)
+    ax.fill(x + 0.28 * np.cos(angles), row + 0.3 * np.sin(angles), color=INK)
+
+
+def _feed_forward(ax: "Axes", row: int, levels: list[int]) -> None:
+    """Run a dashed wire from a detector, and drop it into each later stage that is a function."""
+    drops = [_PITCH * level + 0.45 + 1.85 * (level - row) / (level + 1) for level in levels]
+    ax.plot(
+        [_PITCH * row + 3.0, drops[-1]], [row, row], color=CONTROL, linestyle="--", linewidth=1.2
+    )
+    for level, x in zip(levels, drops, strict=True):
+        style = {"arrowstyle": "-|>", "color": CONTROL, "shrinkA": 0, "shrinkB": 0}
+        ax.annotate("", (x, level - 0.35), (x, row), arrowprops=style)

@@ -1,0 +1,149 @@
+"""Exact and estimated probabilities of outcomes and of final patterns (Eq. 27, 28 and 44)."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from .._numerics import fock
+from .._numerics.gurvits import BATCH, draw_seconds
+from .._numerics.lanes import WIDTH
+from .._numerics.moments import moment_probabilities
+from .._numerics.permanents import permanents
+from .._runtime.limits import check_limits, saturate, within_limits
+from .._runtime.tasks import checkpoint, job, run_tasks
+from .._types import Counts, RealArray
+from .branches import Branches, BranchShape
+from .estimation import draws_needed, estimate_amplitude, square_radius
+from .exact import MOST_PHOTONS, PermanentRoute, StateRoute
+from .routes import Estimate
+
+if TYPE_CHECKING:
+    from .interferometer import AdaptiveInterferometer
+
+_TOLERANCE = 1e-11
+_BRANCH_SECONDS = 2e-4  # Python's share of the work on one branch
+_QUICK_SECONDS = 1e-3
+
+
+class _Method(NamedTuple):
+    seconds: float  # for one branch
+    num_bytes: float
+    compute: Callable[[Branches], RealArray | None]  # None if rounding spoils the result
+
+
+def probability_seconds(shape: BranchShape) -> float:
+    """Estimate the time that `branch_probabilities` takes for each branch."""
+    affordable = (m.seconds for m in _methods(shape) if within_limits(0.0, m.num_bytes))
+    return min(affordable, default=math.inf)
+
+
+def branch_probabilities(branches: Branches) -> RealArray:
+    """Return Pr[p] for each branch, by the cheapest exact method that holds its digits."""
+    methods = _methods(branches.shape)
+    for seconds, num_bytes, compute in sorted(
+        methods, key=lambda m: (not within_limits(*m[:2]), m[0])
+    ):
+        what = f"The exact probability of the counts {branches.shape.outcome}"
+        remedy = "estimate_probability() and sample() reach larger circuits."
+        check_limits(what, seconds * len(branches), num_bytes, remedy)
+        if (values := compute(branches)) is not None:
+            break
+    return np.clip(np.asarray(values), 0.0, 1.0)
+
+
+def summands(circuit: "AdaptiveInterferometer", final: Counts, seconds: float) -> list[Counts]:
+    """List the outcomes in Eq. 28's sum, if a term of `seconds` for each is affordable."""
+    detected = circuit.num_photons - sum(final)
+    count = saturate(fock.dimension(circuit.num_measurements, detected))
+    remedy = "Ask for less accuracy from estimate_probability(), or count samples."
+    what = f"A sum over {count:.3g} outcomes"
+    check_limits(what, count * (seconds + _BRANCH_SECONDS), 64 * count * circuit.num_modes, remedy)
+    return [tuple(p) for p in fock.basis(circuit.num_measurements, detected).tolist()]
+
+
+def probabilities(
+    circuit: "AdaptiveInterferometer", outcomes: Sequence[Counts], final: Counts = ()
+) -> list[float]:
+    """Return Pr[p] for each outcome, or Pr[p, s] if the final pattern s is given."""
+
+    def compute(outcome: Counts) -> float:
+        shape = BranchShape(circuit.input_state, outcome + final)
+        return float(branch_probabilities(Branches(shape, circuit.branch(outcome).columns))[0])
+
+    shapes = (BranchShape(circuit.input_state, outcome + final) for outcome in outcomes)
+    seconds = sum(probability_seconds(shape) + _BRANCH_SECONDS for shape in shapes)
+    remedy = "estimate_probability() and sample() reach larger circuits."
+    check_limits(f"Finding {len(outcomes)} exact probabilities", seconds, 0.0, remedy)
+    return run_tasks(compute, outcomes, seconds, threaded=False)  # stages may be the user's code
+
+
+def estimate_final_probability(
+    circuit: "AdaptiveInterferometer", final: Counts, epsilon: float, delta: float, seed: int | None
+) -> Estimate:
+    """Estimate each term of Eq. 44 to its share of `epsilon` and of `delta`."""
+    count = max(
+        1.0, saturate(fock.dimension(circuit.num_measurements, circuit.num_photons - sum(final)))
+    )
+
+    def enough(modulus: float, radius: float) -> bool:
+        return square_radius(modulus, radius) <= epsilon / count
+
+    draws = draws_needed(0.0, 1.0, delta / count, lambda radius: enough(0.0, radius))
+    seconds = max(draws, BATCH) * draw_seconds(circuit.num_photons)
+    outcomes = summands(circuit, final, seconds)
+    rng, remedy = np.random.default_rng(seed), "Raise epsilon."
+
+    def estimate(outcome: Counts) -> tuple[float, float]:
+        term = (circuit.unitary(outcome)[circuit.mode_order], circuit.input_state, outcome + final)
+        modulus, _, radius = estimate_amplitude(term, enough, delta / count, rng, remedy)
+        return modulus**2, square_radius(modulus, radius)
+
+    with job("Estimating", seconds * count):
+        terms = run_tasks(estimate, outcomes, seconds * count, threaded=False)
+    return Estimate(min(1.0, math.fsum(t[0] for t in terms)), math.fsum(t[1] for t in terms))
+
+
+def _methods(shape: BranchShape) -> list[_Method]:
+    photons, measured = shape.num_photons, shape.num_measurements
+    if not measured:
+        return [_Method(0.0, 0.0, lambda branches: np.ones(len(branches)))]
+    states, pairs = StateRoute().cost(shape), PermanentRoute().cost(shape)
+    methods = [
+        _Method(states.row_seconds, states.workspace_bytes + states.row_bytes, _by_states),
+        _Method(WIDTH * pairs.pair_seconds, pairs.workspace_bytes, _by_lemma),
+    ]
+    if measured == shape.num_modes and not shape.num_remaining:
+        alone = PermanentRoute().cost(BranchShape(shape.input_state, ()))
+        methods.append(_Method(WIDTH * alone.pair_seconds, 0.0, _by_permanent))
+    elif photons <= MOST_PHOTONS:
+        entries = saturate(sum(fock.dimension(measured, c) ** 2 for c in range(photons + 1)))
+        seconds = _QUICK_SECONDS + 1e-9 * entries * photons * measured
+        methods.append(_Method(seconds, 48 * entries, _by_moments))
+    return methods
+
+
+def _by_states(branches: Branches) -> RealArray:
+    step = max(1, int(2**24 / max(1.0, StateRoute().cost(branches.shape).row_bytes)))
+    parts = (StateRoute().prepare(branches[i : i + step]) for i in range(0, len(branches), step))
+    return np.concatenate([np.vecdot(states, states).real for states in parts])
+
+
+def _by_lemma(branches: Branches) -> RealArray:
+    route = PermanentRoute()
+    prepared = Branches(branches.shape, branches.columns, route.prepare(branches))
+    return np.sqrt(route.aligned_overlaps(prepared, prepared))
+
+
+def _by_permanent(branches: Branches) -> RealArray:
+    matrices = np.repeat(branches.columns, branches.shape.outcome, axis=1)
+    return np.abs(permanents(matrices, checkpoint) / math.sqrt(branches.shape.factorials)) ** 2
+
+
+def _by_moments(branches: Branches) -> RealArray | None:
+    shape = branches.shape
+    _, first, photons = np.unique(shape.photon_modes, return_index=True, return_counts=True)
+    rows = np.ascontiguousarray(branches.columns[:, : shape.num_measurements, first])
+    values, errors = moment_probabilities(rows, photons, shape.outcome)
+    return values if errors.max() <= _TOLERANCE else None
