@@ -8,9 +8,15 @@ from typing import Any
 
 import exqalibur as xq
 import numpy as np
-from numpy.typing import NDArray
 
-from qml_adaptive_lo.backends import Branches, BranchShape, Cost, VectorRoute, check_limits
+from qml_adaptive_lo.backends import (
+    Branches,
+    BranchShape,
+    ComplexArray,
+    Cost,
+    VectorRoute,
+    check_limits,
+)
 
 from .fock import check_size, count_states
 
@@ -32,7 +38,7 @@ class SlosRoute(VectorRoute):
         workspace = 120 * nodes + 6 * count_states(shape.num_modes, shape.num_photons)
         return self.vector_cost(shape, 3e-6 + 2e-8 * nodes, workspace)
 
-    def prepare(self, branches: Branches) -> NDArray[np.complex128]:
+    def prepare(self, branches: Branches) -> ComplexArray:
         """Return the unnormalised states, in Perceval's order."""
         shape = branches.shape
         states = np.empty((len(branches), shape.dimension), dtype=np.complex128)

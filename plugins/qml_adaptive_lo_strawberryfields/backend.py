@@ -10,6 +10,7 @@ from qml_adaptive_lo.backends import (
     Backend,
     Branches,
     BranchShape,
+    ComplexArray,
     Cost,
     Route,
     VectorRoute,
@@ -17,7 +18,6 @@ from qml_adaptive_lo.backends import (
 )
 
 from .engine import (
-    ComplexArray,
     cutoff_for,
     fock_ket,
     gates,

@@ -1,20 +1,16 @@
 """Use the Fock engine as a device: one shot at a time, with real measurements and feed-forward."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from qml_adaptive_lo import AdaptiveInterferometer, TooLargeError
-from qml_adaptive_lo.backends import check_limits
+from qml_adaptive_lo.backends import ComplexArray, IntArray, as_integer, check_limits
 
 from .engine import (
     Command,
-    ComplexArray,
     cutoff_for,
     fock_ket,
     gates,
@@ -53,9 +49,7 @@ class OverlapCounts(NamedTuple):
         return min(1.0, self.hits * self.other_runs / self.shots**2)
 
 
-def run_shots(
-    circuit: AdaptiveInterferometer, shots: int, *, seed: int | None = None
-) -> NDArray[np.int64]:
+def run_shots(circuit: AdaptiveInterferometer, shots: int, *, seed: int | None = None) -> IntArray:
     """Run a circuit with ``MeasureFock`` and feed-forward, and count all its modes (Eq. 27).
 
     A shot takes milliseconds, and each measurement builds a density matrix of (n + 1)^(2m) numbers.
@@ -80,7 +74,7 @@ def run_shots(
     array([[2, 0, 1]])
     """
     check_circuit(circuit, "circuit")
-    shots, cutoff = _whole(shots, "shots", 1), cutoff_for(circuit.num_photons)
+    shots, cutoff = as_integer(shots, "shots", 1), cutoff_for(circuit.num_photons)
     _check_size(circuit, cutoff, shots, "AdaptiveInterferometer.sample() can run it.")
     samples = np.empty((shots, circuit.num_modes), dtype=np.int64)
     rest = circuit.unmeasured_modes()
@@ -128,7 +122,7 @@ def run_algorithm1(
     check_circuit(circuit, "circuit")
     check_circuit(other, "other")
     p, q = circuit.branch(outcome).shape.outcome, other.branch(other_outcome).shape.outcome
-    shots, modes = _whole(shots, "shots", 1), range(circuit.num_modes)
+    shots, modes = as_integer(shots, "shots", 1), range(circuit.num_modes)
     returning = circuit.num_photons - sum(p) + sum(q)
     cutoff = cutoff_for(max(circuit.num_photons, other.num_photons, returning))
     remedy = "A kernel with shots= draws the same counts from their law."
@@ -197,7 +191,7 @@ def _at(circuit: AdaptiveInterferometer, counts: Sequence[int]) -> tuple[int | s
 @contextmanager
 def _seeded(seed: int | None) -> Iterator[None]:
     """Seed NumPy's global generator, the only one that ``MeasureFock`` uses, then put it back."""
-    words = np.random.SeedSequence(None if seed is None else _whole(seed, "seed", 0))
+    words = np.random.SeedSequence(None if seed is None else as_integer(seed, "seed", 0))
     with LOCK:
         saved = np.random.get_state(legacy=False)  # noqa: NPY002
         np.random.seed(words.generate_state(4))  # noqa: NPY002
@@ -222,10 +216,3 @@ def _check_size(circuit: AdaptiveInterferometer, cutoff: int, runs: float, remed
     num_bytes += 32 * ket**2 + 8 * modes * runs
     job = f"Running {circuit} on Strawberry Fields (runs: {runs:.3g})"
     check_limits(job, runs * segments * seconds, num_bytes, remedy)
-
-
-def _whole(value: Any, name: str, least: int) -> int:
-    number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
-    if not number or value != int(value) or value < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}.")
-    return int(value)

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+
+from qml_adaptive_lo.backends import ComplexArray
 
 from .loader import LOCK, import_strawberryfields
 
-ComplexArray: TypeAlias = NDArray[np.complex128]
 Command: TypeAlias = tuple[Any, Sequence[int]]  # an operation and its modes
 
 MAX_MODES = 23  # the Fock engine's own limit

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qml_adaptive_lo import AdaptiveInterferometer, beam_splitter, mzi, phase_shifter
+from qml_adaptive_lo.backends import ComplexArray
 
-from .engine import ComplexArray
 from .loader import import_strawberryfields
 
 # Each gate's documented matrix, from its parameters. The Fock engine departs from MZgate's: it

@@ -6,10 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qml_adaptive_lo.backends import Backend, Branches, BranchShape, Cost, Route
+from qml_adaptive_lo.backends import (
+    Backend,
+    Branches,
+    BranchShape,
+    ComplexArray,
+    Cost,
+    RealArray,
+    Route,
+)
 
 from . import lemma
-from .permanents import ComplexArray, RealArray, permanent_error
+from .permanents import permanent_error
 
 # Eq. 39 has four inner products in all, and an entry must be right to 1e-9.
 _TOLERANCE = 1e-9 / 4

@@ -11,10 +11,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from qml_adaptive_lo.backends import BranchShape, Cost, check_limits
+from qml_adaptive_lo.backends import (
+    BranchShape,
+    ComplexArray,
+    Cost,
+    IntArray,
+    RealArray,
+    check_limits,
+)
 from qml_adaptive_lo.optics import AdaptiveInterferometer
 
-from .permanents import ComplexArray, Indices, RealArray, minors, permanent_seconds, permanents
+from .permanents import minors, permanent_seconds, permanents
 
 
 def lemma1(
@@ -144,7 +151,7 @@ def _product_seconds(p: BranchShape) -> float:
     return 3e-7 + 1e-9 * p.num_modes * p.num_photons**2
 
 
-def _splits(p: BranchShape) -> tuple[Indices, Indices]:
+def _splits(p: BranchShape) -> tuple[IntArray, IntArray]:
     """List the paper's i and 1 - i as photon indices: those detected, and those that remain."""
     detected, kept = (
         list(itertools.combinations(range(p.num_photons), size))

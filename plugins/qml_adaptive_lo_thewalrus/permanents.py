@@ -1,26 +1,20 @@
 """Many permanents from The Walrus in one compiled call."""
 
 import math
-from collections.abc import Callable
-from typing import Any, TypeAlias
 
-import numba
 import numpy as np
-from numpy.typing import NDArray
 
 # This is the compiled routine behind perm(A, method="bbfg"). The wrapper costs microseconds a
 # call, and runs the less accurate Ryser formula under any other name. permanent_repeated is no
 # help with bunched photons: it repeats rows and columns alike, and rounds tiny entries to 0.
 from thewalrus._permanent import perm_bbfg
 
-ComplexArray: TypeAlias = NDArray[np.complex128]
-RealArray: TypeAlias = NDArray[np.float64]
-Indices: TypeAlias = NDArray[np.int64]
+from qml_adaptive_lo.backends import ComplexArray, IntArray, compiled
 
 MAX_SIZE = 22  # past this, `permanent_error` alone would move a kernel entry by 1e-9
 
 
-def minors(matrices: ComplexArray, rows: Indices, columns: Indices) -> ComplexArray:
+def minors(matrices: ComplexArray, rows: IntArray, columns: IntArray) -> ComplexArray:
     """Return Per(M[rows[i]][:, columns[j]]) at [..., i, j], for each matrix M of a stack."""
     *stack, height, width = matrices.shape
     # Integers overflow in The Walrus, and each other type or layout would compile again.
@@ -47,15 +41,8 @@ def permanent_error(size: int) -> float:
     return 2.5e-15 + 2.5e-17 * 2**size
 
 
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    try:
-        return numba.njit(function, nogil=True, cache=True)
-    except RuntimeError:  # no folder can be written
-        return numba.njit(function, nogil=True)
-
-
-@_compiled
-def _minors(matrices: ComplexArray, rows: Indices, columns: Indices) -> ComplexArray:
+@compiled
+def _minors(matrices: ComplexArray, rows: IntArray, columns: IntArray) -> ComplexArray:
     size = rows.shape[1]
     result = np.empty((len(matrices), len(rows), len(columns)), np.complex128)
     minor = np.empty((size, size), np.complex128)

@@ -1,7 +1,10 @@
 """Back ends, and all that the author of one needs."""
 
+from .._checks import as_integer
+from .._numerics.jit import compiled
 from .._runtime.limits import TooLargeError, check_limits
 from .._runtime.tasks import checkpoint
+from .._types import ComplexArray, IntArray, RealArray
 from ..optics.branches import Branches, BranchShape
 from ..optics.routes import Cost, Estimate, Route, VectorRoute, seeded_rng
 from ..optics.static import overlap_circuit
@@ -21,16 +24,21 @@ __all__ = [
     "BranchShape",
     "Branches",
     "BrokenBackendError",
+    "ComplexArray",
     "Cost",
     "Estimate",
     "GurvitsBackend",
+    "IntArray",
     "NativeBackend",
+    "RealArray",
     "Route",
     "TooLargeError",
     "VectorRoute",
+    "as_integer",
     "available_backends",
     "check_limits",
     "checkpoint",
+    "compiled",
     "get_backend",
     "overlap_circuit",
     "seeded_rng",

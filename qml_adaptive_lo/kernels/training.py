@@ -12,7 +12,7 @@ from .._checks import as_integer, as_positive, as_reals
 from .._numerics.adam import adam
 from .._runtime.tasks import counted
 from .kernel import AdaptiveLinearOpticsKernel
-from .losses import AlignmentLoss, DifferentiableLoss
+from .losses import DifferentiableLoss, SVMLoss
 
 
 class GradientOptimizer:
@@ -59,7 +59,7 @@ def train_kernel(
 ) -> AdaptiveLinearOpticsKernel:
     """Return a copy of the kernel with trained weights, starting from those in force.
 
-    By default the loss is ``AlignmentLoss(batch_size=512)``.
+    By default the loss is ``SVMLoss(batch_size=512)``.
 
     Examples
     --------
@@ -67,12 +67,12 @@ def train_kernel(
     >>> from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap
     >>> X, y = make_moons(60, noise=0.1, random_state=0)
     >>> kernel = AdaptiveLinearOpticsKernel(feature_map=AdaptiveLinearOpticsFeatureMap(2))
-    >>> trained, loss = train_kernel(kernel, X, y), AlignmentLoss()
+    >>> trained, loss = train_kernel(kernel, X, y), SVMLoss()
     >>> before, after = (loss.evaluate(k.parameter_values, k, X, y) for k in (kernel, trained))
     >>> after < before / 2
     True
     """
-    loss = loss or AlignmentLoss(batch_size=512)
+    loss = loss or SVMLoss(batch_size=512)
     bound = partial(loss.evaluate, quantum_kernel=kernel, data=X, labels=y)
     trained = copy.copy(kernel)
     trained.assign_training_parameters(

@@ -23,7 +23,7 @@ from ..optics.routes import seeded_rng
 from .explicit import Binning, ExplicitModel
 
 _PROBE = 0.05  # radians by which shot-based training perturbs each angle
-_PROBES_PER_STEP = 4
+_PROBES_PER_STEP = 16
 
 
 class AdaptiveLinearOpticsClassifier(Versioned, ClassifierMixin, BaseEstimator):

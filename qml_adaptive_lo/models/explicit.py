@@ -165,7 +165,7 @@ class ExplicitModel:
         patterns = fock.basis(self.num_modes, shape.num_remaining)
         if self._binning is not None:
             classes = np.array([self._class_of(tuple(counts)) for counts in patterns.tolist()])
-        elif alone and 1 < len(patterns) < self.num_classes:
+        elif alone and len(patterns) < self.num_classes:
             raise ValueError(
                 f"The outcome {shape.outcome} leaves {len(patterns)} patterns for "
                 f"{self.num_classes} classes. Raise the feature map's num_modes or num_photons."

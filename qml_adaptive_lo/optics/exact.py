@@ -19,7 +19,8 @@ from .._types import ComplexArray, RealArray
 from .branches import Branches, BranchShape
 from .routes import AMPLITUDE_FLOOR, Cost, Route, VectorRoute
 
-# Glynn's sum is right to about 1e-15 absolutely, once the measured rows have unit norm.
+# Glynn's sum is right to about 1e-15 absolutely, once the measured rows have unit norm. Bunched
+# inputs t make its terms larger, and its error grows about as sqrt(t^t / t!) / 10.
 _PERMANENT_FLOOR = 1e-5
 _UNDERFLOW = 1e-100
 MOST_PHOTONS = 150  # past this, factorials overflow
@@ -41,7 +42,7 @@ class StateRoute(VectorRoute):
 
     def probability_floor(self, branches: Branches) -> RealArray:
         """Allow for weak coupling, which makes Pr[p] small and costs few digits."""
-        return _floor(branches, 0.0)
+        return _amplitude_floor(*_couplings(branches)[1:])
 
     def gradients(
         self, left: Branches, right: Branches, weights: RealArray
@@ -96,7 +97,11 @@ class PermanentRoute(Route):
 
     def probability_floor(self, branches: Branches) -> RealArray:
         """Refuse outcomes that interference makes rare, where Glynn's sum cancels."""
-        return _floor(branches, _PERMANENT_FLOOR)
+        _, couplings, factor = _couplings(branches)
+        bunched = [count for count in branches.shape.input_state if count > 1]
+        growth = math.prod(math.sqrt(count**count / math.factorial(count)) for count in bunched)
+        cancellation = _PERMANENT_FLOOR * max(1.0, growth / 10) * factor**2
+        return np.maximum(cancellation, _amplitude_floor(couplings, factor))
 
     def gradients(
         self, left: Branches, right: Branches, weights: RealArray
@@ -130,11 +135,10 @@ def _couplings(branches: Branches) -> tuple[list[int], RealArray, RealArray]:
     return modes, couplings, (couplings ** [outcome[mode] for mode in modes]).prod(axis=1)
 
 
-def _floor(branches: Branches, cancellation: float) -> RealArray:
-    _, couplings, factor = _couplings(branches)
+def _amplitude_floor(couplings: RealArray, factor: RealArray) -> RealArray:
+    """An error in the weakest detector's row is multiplied by all the other couplings."""
     weakest = np.maximum(couplings.min(axis=1, initial=1.0), _UNDERFLOW)
-    relative = np.maximum(cancellation, AMPLITUDE_FLOOR / weakest**2)
-    return np.maximum(factor**2 * relative, _UNDERFLOW)
+    return np.maximum(AMPLITUDE_FLOOR * np.minimum(factor / weakest, 1.0) ** 2, _UNDERFLOW)
 
 
 def _patterns(shape: BranchShape) -> float:

@@ -96,7 +96,11 @@ def panel_pairs(
     for index, panel in enumerate(panels[0]):
         left = prepare_panel(panel, plan, names[0])
         for other in panels[-1][index if len(sides) == 1 else 0 :]:
-            yield left, left if other is panel else prepare_panel(other, plan, names[-1])
+            if other is panel:
+                yield left, left
+            else:  # fresh objects: the cache may return `left` for other rows with equal circuits
+                right = prepare_panel(other, plan, names[-1])
+                yield left, [block.part(slice(None)) for block in right]
 
 
 def _fill(plan: Plan, tables: Sequence[Table], sides: Sequence[Sequence[Group]]) -> Gram:

@@ -320,6 +320,8 @@ class AdaptiveInterferometer:
 
 def _matrix(stage: Any, name: str, size: int) -> ComplexArray | None:
     if hasattr(stage, "compute_unitary"):  # a Perceval circuit
+        if not stage.defined:
+            raise ValueError(f"{name} has parameters with no value. Call set_value() on each.")
         stage = stage.compute_unitary()
     return None if stage is None else as_unitary(stage, name, size)
 

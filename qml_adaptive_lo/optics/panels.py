@@ -92,8 +92,8 @@ def _prepare(group: Group, plan: Plan, name: str) -> Block:
             for i, j in matching(part, part)
         )
         block = Block(Group(part.rows, tuple(batches)), np.asarray(norms))
-        if len(batches) == 1:  # a sum over all outcomes is never small
-            _check_probabilities(block, plan.route(batches[0].shape), name)
+        for batch in batches:
+            _check_probabilities(block, batch, plan.route(batch.shape), name)
         return block
 
     seconds, count = plan.row_cost(group.signature).row_seconds, len(group.rows)
@@ -115,18 +115,17 @@ def _pairs_dominate(plan: Plan, group: Group) -> bool:
     return 2 * cost.pair_seconds > cost.row_seconds
 
 
-def _check_probabilities(block: Block, route: Route, name: str) -> None:
-    branches = block.group.branches[0]
+def _check_probabilities(block: Block, branches: Branches, route: Route, name: str) -> None:
     probabilities = np.sqrt(np.maximum(block.norms[0], 0.0))
     floors = route.probability_floor(branches)
     if not (reliable := probabilities > floors).all():
         index = int(reliable.argmin())
         floor = np.broadcast_to(floors, reliable.shape)[index]
-        remedy = "Choose a likelier outcome" + ("" if route.exact else " or more shots")
+        remedy = 'keep every outcome with outcome="all"' if route.exact else "take more shots"
         raise TooRare(
             route,
             f"In row {block.group.rows[index]} of {name}, the outcome {branches.shape.outcome} has "
             f"probability {probabilities[index]:.3g}. It is impossible, or too rare for a reliable "
-            f'result: the "{route.name}" route needs more than {floor:.3g}. {remedy}, or keep '
-            'every outcome with outcome="all".',
+            f'result: the "{route.name}" route needs more than {floor:.3g}. '
+            f"Choose a likelier outcome, or {remedy}.",
         )

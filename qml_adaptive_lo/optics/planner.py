@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from .._runtime.limits import check_limits, saturate, within_limits
+from .._runtime.limits import TooLargeError, check_limits, saturate, within_limits
 from .branches import BranchShape, Census, Signature
 from .exact import EXACT_ROUTES
 from .routes import Cost, Route
@@ -85,7 +85,10 @@ def make_plan(routes: Sequence[Route], left: Census, right: Census | None) -> Pl
         job = (
             f"A {rows} x {columns} matrix at {shape.num_photons} photons in {shape.num_modes} modes"
         )
-        check_limits(job, plan.seconds, plan.num_bytes, _remedy(left, right, rows * columns))
+        remedy = _remedy(left, right, rows * columns)
+        if plan.seconds == math.inf:
+            raise TooLargeError(f"{job} is beyond this back end, whatever the limits. {remedy}")
+        check_limits(job, plan.seconds, plan.num_bytes, remedy)
     return plan
 
 

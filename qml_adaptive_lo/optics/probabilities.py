@@ -130,8 +130,10 @@ def _by_states(branches: Branches) -> RealArray:
     return np.concatenate([np.vecdot(states, states).real for states in parts])
 
 
-def _by_lemma(branches: Branches) -> RealArray:
+def _by_lemma(branches: Branches) -> RealArray | None:
     route = PermanentRoute()
+    if route.probability_floor(branches).max() > _TOLERANCE / 1e-9:
+        return None
     prepared = Branches(branches.shape, branches.columns, route.prepare(branches))
     return np.sqrt(route.aligned_overlaps(prepared, prepared))
 

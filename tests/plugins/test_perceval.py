@@ -172,7 +172,7 @@ def test_a_stage_of_the_wrong_size_is_named():
 @pytest.mark.parametrize("nested", [False, True])
 def test_a_stage_with_an_unset_parameter_is_refused(nested):
     stage = pcvl.BS(pcvl.P("theta"))
-    with pytest.raises((ValueError, AssertionError), match=r"(?i)parameter"):
+    with pytest.raises(ValueError, match=r"stages\[0\] has parameters"):
         AdaptiveInterferometer([pcvl.Circuit(2).add(0, stage) if nested else stage], (1, 0))
 
 
