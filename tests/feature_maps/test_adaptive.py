@@ -1,0 +1,148 @@
+import numpy as np
+import pytest
+from helpers import assert_close, kernel_of, rows, small_map
+from sklearn import datasets
+from sklearn.model_selection import StratifiedKFold, cross_val_score
+from sklearn.preprocessing import scale
+from sklearn.svm import SVC
+
+from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap, TooLargeError
+from qml_adaptive_lo.testing import reference
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"outcome": ()},
+        {"outcome": (0, 2), "reps": 2, "bandwidth": [0.5, 2.0], "center": [1.0, -1.0]},
+        {"outcome": "all", "num_measurements": 2},
+        {"outcome": lambda x: (1, 0) if x[0] > 0 else (0, 1), "num_measurements": 2},
+        {"outcome": lambda x: (int(x[0] > 0),)},
+        {"input_state": (0, 2, 0, 1, 0)},
+        {"num_modes": 2},
+        {"num_modes": 3, "outcome": (1, 1, 1)},
+        {"num_modes": 1, "outcome": ()},
+    ],
+)
+def test_the_batched_map_equals_its_own_interferometers(options):
+    feature_map, x = small_map(**options), rows(10)
+    assert_close(kernel_of(feature_map).evaluate(x), reference.kernel_matrix(feature_map, x))
+
+
+def test_a_constant_function_is_the_same_as_its_tuple():
+    maps = small_map(outcome=(2,)), small_map(outcome=lambda x: (2,))
+    assert_close(*(kernel_of(feature_map).evaluate(rows(12)) for feature_map in maps))
+
+
+@pytest.mark.parametrize("features", [1, 4, 30])
+@pytest.mark.parametrize("outcome", [(), (1,), (2,), (1, 0), "all"])
+def test_near_the_centre_it_is_the_rbf_kernel(features, outcome):
+    feature_map = AdaptiveLinearOpticsFeatureMap(
+        features, outcome=outcome, bandwidth=2.0, center=3.0
+    )
+    steps = 1e-3 * rows(20, features)
+    found = kernel_of(feature_map).evaluate(3 + steps, np.full(features, 3.0))[:, 0]
+    np.testing.assert_allclose(-np.log(found), 4 * (steps**2).sum(axis=1) / features, rtol=0.03)
+
+
+def test_more_features_than_the_state_can_hold_still_work():
+    matrix = kernel_of(small_map(40, num_modes=3, num_photons=2)).evaluate(rows(30, 40))
+    assert 0.05 < np.median(matrix) < 0.95
+
+
+def accuracy_gap(X, y):
+    X, folds = scale(X), StratifiedKFold(5, shuffle=True, random_state=0)
+    matrix = kernel_of(AdaptiveLinearOpticsFeatureMap(X.shape[1])).evaluate(X)
+    ours = cross_val_score(SVC(kernel="precomputed"), matrix, y, cv=folds).mean()
+    return cross_val_score(SVC(), X, y, cv=folds).mean() - ours
+
+
+def test_the_defaults_match_the_rbf_kernel():
+    loaders = (
+        datasets.load_iris,
+        datasets.load_wine,
+        datasets.load_breast_cancer,
+        datasets.load_digits,
+    )
+    sets = [load(return_X_y=True) for load in loaders]
+    sets.append(datasets.make_moons(300, noise=0.2, random_state=0))
+    sets.append(datasets.make_circles(300, noise=0.1, factor=0.6, random_state=0))
+    assert np.mean([accuracy_gap(*data) for data in sets]) < 0.01
+
+
+def test_the_defaults_hold_on_synthetic_sets():
+    sets = [
+        datasets.make_classification(400, d, n_informative=d // 2, random_state=d)
+        for d in (6, 16, 50)
+    ]
+    sets += [
+        datasets.make_gaussian_quantiles(n_samples=400, n_features=d, n_classes=2, random_state=d)
+        for d in (3, 7, 14)
+    ]
+    assert np.mean([accuracy_gap(*data) for data in sets]) < 0.02
+
+
+@pytest.mark.parametrize(
+    "rescale", [lambda x: x, lambda x: 2 * np.pi * x, lambda x: 1e9 + 1e6 * x * [1, 50]]
+)
+def test_calibration_undoes_any_scaling(rescale):
+    x = np.random.default_rng(0).random((20, 2))
+    found = kernel_of(small_map().calibrate(rescale(x))).evaluate(rescale(x))
+    assert_close(found, kernel_of().evaluate(scale(x)))
+
+
+def test_calibration_ignores_a_constant_feature_and_can_share_a_scale():
+    x = np.column_stack([rows(20, 1), np.full(20, 0.1)])
+    assert_close(kernel_of(small_map().calibrate(x))([0.5, 0.1], [0.5, 9.0]), 1.0)
+    assert_close(small_map().calibrate(x, per_feature=False).bandwidth, np.sqrt(2) / x[:, 0].std())
+    with pytest.raises(ValueError, match="two different rows"):
+        small_map().calibrate([[1, 2], [1, 2]])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"feature_dimension": 0}, "feature_dimension.*got 0"),
+        ({"num_photons": 2.5}, r"num_photons.*2\.5"),
+        ({"num_modes": "8"}, "num_modes.*'8'"),
+        ({"num_modes": 10**9}, "too many"),
+        ({"outcome": (-1,)}, "outcome.*-1"),
+        ({"outcome": (0.5,)}, r"outcome.*0\.5"),
+        ({"outcome": (4,)}, "only 3 enter"),
+        ({"outcome": (0,) * 6}, "6 measurements"),
+        ({"outcome": "any"}, "got 'any'"),
+        ({"outcome": 1}, r"such as \(1,\)"),
+        ({"num_measurements": 2}, "has 1 counts"),
+        ({"bandwidth": 0}, "bandwidth"),
+        ({"bandwidth": np.nan}, "bandwidth is nan"),
+        ({"center": [1, 2, 3]}, "center must be a vector of 2"),
+        ({"input_state": (1, 1)}, "num_modes=5"),
+        ({"weights": [1.0]}, "weights.*vector of"),
+        ({"seed": None}, "seed"),
+        ({"photons": 2}, "no parameter 'photons'"),
+    ],
+)
+def test_bad_parameters_are_refused_and_change_nothing(options, message):
+    feature_map = small_map()
+    with pytest.raises(ValueError, match=message):
+        feature_map.set_params(**{"reps": 3, **options})
+    assert feature_map.get_params() == small_map().get_params()
+
+
+def test_arrays_given_as_parameters_are_copied():
+    weights = small_map().weight_values
+    kernel = kernel_of(small_map(weights=weights))
+    weights[:] = 0
+    kernel.feature_map.weight_values[:] = 0
+    assert_close(kernel.evaluate(rows(4)), kernel_of().evaluate(rows(4)))
+
+
+def test_phases_too_large_for_nine_digits_are_refused():
+    with pytest.raises(ValueError, match="calibrate"):
+        kernel_of().evaluate([[0.0, 0.0], [1e12, 0.0]])
+
+
+def test_a_huge_map_is_refused_before_it_is_drawn():
+    with pytest.raises(TooLargeError, match="feature map"):
+        small_map(num_modes=9000).interferometer([0, 0])

@@ -1,0 +1,40 @@
+import math
+
+import pytest
+from helpers import kernel_of, rows, small_map
+
+from qml_adaptive_lo.backends import GurvitsBackend
+from qml_adaptive_lo.testing import reference
+
+
+def test_the_counts_of_tables_2_to_4():
+    feature_map = small_map(num_modes=6, num_photons=4, outcome=(1, 0, 1))
+    circuit, cost = feature_map.interferometer([0, 0]), kernel_of(feature_map).cost(rows(5))
+    assert cost.num_outcomes == len(reference.outcomes(circuit))
+    assert cost.probability_terms == sum(sum(p) == 2 for p in reference.outcomes(circuit))
+    assert cost.lemma_terms == 36
+    assert cost.state_dimension == len(reference.state(circuit, (1, 0, 1)))
+    assert cost.allowed and "lemma_terms       36" in str(cost)
+
+
+@pytest.mark.parametrize(
+    ("modes", "photons", "outcome", "route"),
+    [(6, 3, (1,), "states"), (16, 8, (2,), "permanents"), (12, 10, (4, 4), "states")],
+)
+def test_the_planner_picks_the_cheaper_route(modes, photons, outcome, route):
+    feature_map = small_map(num_modes=modes, num_photons=photons, outcome=outcome)
+    assert kernel_of(feature_map).cost(rows(1000)).route == route
+
+
+def test_a_job_that_would_be_refused_still_has_a_cost():
+    feature_map = small_map(num_modes=100, num_photons=50)
+    exact = kernel_of(feature_map).cost(rows(20))
+    assert not exact.allowed and exact.seconds > 1e6 and exact.device_runs > 210
+    fine, rough = (
+        kernel_of(feature_map, backend=GurvitsBackend(a)).cost(rows(20)) for a in (0.01, 0.1)
+    )
+    assert fine.allowed and fine.seconds > 5 * rough.seconds
+
+
+def test_all_outcomes_have_no_heralding_cost():
+    assert math.isnan(kernel_of(small_map(outcome="all")).cost(rows(3)).device_runs)

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+from helpers import assert_close, kernel_of, moons, rows
+from qiskit_machine_learning.algorithms import QSVC
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import LinearSVC
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from qml_adaptive_lo import AdaptiveLinearOpticsNystroem, TooLargeError, settings
+
+
+@parametrize_with_checks([AdaptiveLinearOpticsNystroem(n_components=10)])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def test_products_with_the_landmarks_are_the_kernel():
+    x, many = rows(25), rows(10_000, seed=1)
+    transformer = AdaptiveLinearOpticsNystroem(kernel_of()).fit(x)
+    found = transformer.transform(many) @ transformer.transform(x).T
+    assert_close(found, kernel_of().evaluate(many, x), atol=1e-4)
+
+
+@pytest.mark.parametrize("shots", [None, 1000])
+def test_a_linear_model_matches_qsvc(shots):
+    train, test = moons(1500), moons(3000, seed=1)
+    transformer = AdaptiveLinearOpticsNystroem(kernel_of(shots=shots, seed=0), n_components=100)
+    linear = make_pipeline(transformer, LinearSVC()).fit(*train).score(*test)
+    assert linear > QSVC(quantum_kernel=kernel_of()).fit(*train).score(*test) - (
+        0.03 if shots else 0.01
+    )
+
+
+def test_a_result_too_large_is_refused():
+    transformer = AdaptiveLinearOpticsNystroem(kernel_of()).fit(rows(300))
+    with settings(max_bytes=1e8), pytest.raises(TooLargeError, match="in slices"):
+        transformer.transform(np.zeros((100_000, 2)))

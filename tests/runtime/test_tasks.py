@@ -1,0 +1,146 @@
+"""Threads, forks, Ctrl-C and progress."""
+
+import _thread
+import io
+import multiprocessing
+import os
+import shutil
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from helpers import assert_close, kernel_of, rows, run_python, small_map
+from joblib import Parallel, cpu_count, delayed
+from threadpoolctl import threadpool_info
+
+import qml_adaptive_lo
+from qml_adaptive_lo._runtime import tasks
+from qml_adaptive_lo.backends import Backend, Cost
+from qml_adaptive_lo.optics.exact import StateRoute
+
+
+class Watched(Backend):
+    """Calls `watch` in every tile, and claims that tiles are slow enough to share."""
+
+    def __init__(self, watch):
+        self.watch = watch
+
+    def routes(self, shots, seed):
+        watch = self.watch
+
+        class Route(StateRoute):
+            def cost(self, shape):
+                return Cost(1e-6, 1e-4)
+
+            def overlaps(self, left, right):
+                watch()
+                return super().overlaps(left, right)
+
+        return [Route()]
+
+
+@pytest.mark.parametrize("n_jobs", [1, 3])
+def test_n_jobs_is_respected(n_jobs):
+    threads, meeting = set(), threading.Barrier(n_jobs)
+
+    def watch():
+        if threading.get_ident() not in threads:
+            threads.add(threading.get_ident())
+            meeting.wait(timeout=60)
+
+    found = kernel_of(backend=Watched(watch), n_jobs=n_jobs).evaluate(rows(100))
+    assert len(threads) == n_jobs
+    assert_close(found, kernel_of().evaluate(rows(100)))
+
+
+def test_blas_has_one_thread_during_a_job_and_its_own_number_after():
+    def blas_threads():
+        return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+
+    before, during = blas_threads(), []
+    kernel_of(backend=Watched(lambda: during or during.extend(blas_threads())), n_jobs=1).evaluate(
+        rows(50)
+    )
+    assert min(during) == 1 and blas_threads() == before
+
+
+@pytest.mark.slow
+def test_joblib_workers_share_the_cores(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    shares = Parallel(n_jobs=2)(delayed(tasks.thread_count)(None) for _ in range(2))
+    assert shares == [max(1, cpu_count() // 2)] * 2
+
+
+def test_one_kernel_serves_several_threads():
+    kernel, batches = kernel_of(), [rows(150, seed=seed % 3) for seed in range(12)]
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(kernel.evaluate, batches))
+    assert_close(found, [kernel_of(backend=Watched(lambda: None)).evaluate(x) for x in batches])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_can_use_the_kernel():
+    kernel = kernel_of()
+    kernel.evaluate(rows(600))
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        found = pool.apply_async(kernel.evaluate, (rows(600, seed=1),)).get(timeout=120)
+    assert_close(found, kernel.evaluate(rows(600, seed=1)))
+
+
+def test_ctrl_c_stops_the_tiles_and_leaves_the_kernel_usable():
+    calls = []
+
+    def watch():
+        calls.append(None)
+        if len(calls) == 3:
+            _thread.interrupt_main()
+
+    kernel, threads = kernel_of(backend=Watched(watch), n_jobs=2), set(threading.enumerate())
+    with pytest.raises(KeyboardInterrupt):
+        kernel.evaluate(rows(1500))
+    for thread in set(threading.enumerate()) - threads:
+        thread.join(timeout=60)
+    assert len(calls) < 1000  # of about 2,000 tiles
+    assert_close(kernel.evaluate(rows(20)), kernel_of().evaluate(rows(20)))
+
+
+def test_ctrl_c_stops_one_long_permanent():
+    kernel = kernel_of(small_map(num_modes=32, num_photons=30), n_jobs=2)  # minutes of work
+    threading.Timer(1.0, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        kernel.evaluate(rows(9))
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_progress_shows_in_a_terminal_only(monkeypatch, terminal):
+    stream = io.StringIO()
+    stream.isatty = lambda: terminal
+    monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    monkeypatch.setattr(tasks, "_PROGRESS_DELAY", 0.0)
+    kernel_of(n_jobs=1).evaluate(rows(900, seed=5))
+    assert ("Kernel matrix" in stream.getvalue()) == terminal == bool(stream.getvalue())
+
+
+@pytest.mark.slow
+def test_an_install_that_cannot_keep_compiled_code_still_works(tmp_path):
+    package = shutil.copytree(
+        Path(qml_adaptive_lo.__file__).parent,
+        tmp_path / "qml_adaptive_lo",
+        ignore=lambda *_: ["__pycache__"],
+    )
+    for blocked in (package / "_numerics" / "__pycache__", tmp_path / "home"):
+        blocked.touch()  # a file in a folder's place stops even root
+    home = str(tmp_path / "home")
+    code = """
+        import qml_adaptive_lo as q
+        circuit = q.AdaptiveInterferometer([q.beam_splitter(), None], (1, 1))
+        print(q.__file__, circuit.state((2,)).basis)
+    """
+    environment = {**os.environ, "HOME": home, "XDG_CACHE_HOME": home, "NUMBA_CACHE_DIR": ""}
+    assert run_python(code, cwd=tmp_path, env=environment).split() == [
+        str(package / "__init__.py"),
+        "[[0]]",
+    ]
