@@ -1,8 +1,11 @@
 """How every benchmark measures and prints."""
 
 import time
+from functools import partial
 
 import numpy as np
+
+from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap, AdaptiveLinearOpticsKernel
 
 _rng = np.random.default_rng(0)
 
@@ -42,3 +45,25 @@ def print_table(header, rows):
     print("\n| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
     for row in rows:
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
+
+
+def make_kernel(modes=None, photons=4, outcome=(1,), features=4, **options):
+    """Return a kernel on the built-in map."""
+    feature_map = AdaptiveLinearOpticsFeatureMap(
+        features, num_modes=modes, num_photons=photons, outcome=outcome
+    )
+    return AdaptiveLinearOpticsKernel(feature_map=feature_map, **options)
+
+
+def gram_time(kernel, rows, columns=None, seconds=0.5):
+    """Return the least time for a matrix of unseen rows, over about `seconds` of repeats."""
+    times = []
+    while len(times) < 3 or (sum(times) < seconds and len(times) < 50):
+        data = [fresh_rows(count, kernel.num_features) for count in (rows, columns) if count]
+        times.append(best_time(partial(kernel.evaluate, *data), 1)[0])
+    return min(times)
+
+
+def size_label(modes, photons, outcome):
+    """Write a size as the tables do."""
+    return f"{modes}, {photons}, {outcome}"

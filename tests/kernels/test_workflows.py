@@ -54,8 +54,10 @@ def test_algorithms_4_and_5_with_shots():
 
 def test_pegasos_equals_its_precomputed_form():
     ours = PegasosQSVC(quantum_kernel=kernel_of(), C=100, num_steps=300, seed=0).fit(X, y)
-    theirs = PegasosQSVC(precomputed=True, C=100, num_steps=300, seed=0).fit(TRAINING, y)
-    assert_close(ours.decision_function(TEST), theirs.decision_function(TESTING))
+    theirs = PegasosQSVC(precomputed=True, C=100, num_steps=300, seed=0).fit(
+        TRAINING + 1, y
+    )  # as Pegasos does
+    assert_close(ours.decision_function(TEST), theirs.decision_function(TESTING + 1))
 
 
 def test_qsvc_refuses_reordered_columns():
