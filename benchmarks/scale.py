@@ -62,9 +62,8 @@ def million_rows():
         return model.score(features.transform(X[test]), y[test])
 
     seconds, peak, score = traced(stream)
-    print(
-        f"\nNystroem on a million rows: {duration(seconds)}, {figure(peak / 1e6)} MB, accuracy {score:.3f}"
-    )
+    print(f"\nNystroem on a million rows: {duration(seconds)}, {figure(peak / 1e6)} MB")
+    print(f"Its accuracy: {score:.3f}")
     for model in (QSVC(quantum_kernel=kernel), SVC()):
         score = model.fit(X[:10_000], y[:10_000]).score(X[test], y[test])
         print(f"{type(model).__name__} on 10,000 of them: accuracy {score:.3f}")

@@ -17,10 +17,19 @@ import qml_adaptive_lo as q
 
 from .timing import best_time, duration, figure, fresh_rows, gram_time, make_kernel, print_table
 
+GRADIENTS = [
+    ("Alignment", (8, 4), 200),
+    ("Alignment", (8, 4), 1000),
+    ("Alignment", (14, 4), 1000),
+    ("Alignment", (16, 8), 500),
+    ("SVM", (8, 4), 1000),
+    ("SVM", (16, 8), 500),
+]
 FIRST_RUN = """
 import time, numpy as np
 start = time.perf_counter()
-from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap as Map, AdaptiveLinearOpticsKernel as Kernel
+from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap as Map
+from qml_adaptive_lo import AdaptiveLinearOpticsKernel as Kernel
 imported = time.perf_counter()
 for photons in (3, 8):  # one for each route
     Kernel(feature_map=Map(4, num_photons=photons)).evaluate(np.arange(400.0).reshape(100, 4))
@@ -53,7 +62,7 @@ def ratios():
         min(fit_and_predict(SVC()) for _ in range(5)),
     )
 
-    for name, size, rows in (("Alignment", (8, 4), 200), ("Alignment", (8, 4), 1000), ("Alignment", (14, 4), 1000), ("Alignment", (16, 8), 500), ("SVM", (8, 4), 1000), ("SVM", (16, 8), 500)):  # fmt: skip
+    for name, size, rows in GRADIENTS:
         kernel, loss = make_kernel(*size), getattr(q, f"{name}Loss")()
 
         def step(kernel=kernel, loss=loss, rows=rows):

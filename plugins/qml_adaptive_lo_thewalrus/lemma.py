@@ -64,9 +64,9 @@ def lemma1(
     (u,), p, (v,), q = left.columns, left.shape, right.columns, right.shape
     if p.num_remaining != q.num_remaining:
         return 0j
-    _, seconds, _, num_bytes = max(term_by_term_cost(p), term_by_term_cost(q))
+    cost = max(term_by_term_cost(p), term_by_term_cost(q))
     remedy = "AdaptiveInterferometer.overlap() takes a cheaper route."
-    check_limits("Lemma 1 term by term", seconds, num_bytes, remedy)
+    check_limits("Lemma 1 term by term", cost.pair_seconds, cost.workspace_bytes, remedy)
     return complex(term_by_term(u, p, detector_permanents(u, p), v, q, detector_permanents(v, q)))
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +9,6 @@ from numpy.typing import NDArray
 
 from .._types import IntArray, RealArray
 from .jit import compiled
-
-_LARGEST_KEPT = 100_000
 
 
 def dimension(modes: int, photons: int) -> int:
@@ -41,12 +38,7 @@ class Ladder(NamedTuple):
 
 
 def ladder(modes: int, photons: int) -> Ladder:
-    """Return the ladder up to `photons`. Small ones are kept for later calls."""
-    small = dimension(modes + 1, photons) <= _LARGEST_KEPT
-    return (_kept_ladder if small else _ladder)(modes, photons)
-
-
-def _ladder(modes: int, photons: int) -> Ladder:
+    """Return the ladder up to `photons`."""
     sizes = np.array(
         [[dimension(width, count) for count in range(photons + 1)] for width in range(modes + 2)]
     )
@@ -56,9 +48,6 @@ def _ladder(modes: int, photons: int) -> Ladder:
     if modes:
         _fill_ladder(sizes, starts, up, roots)
     return Ladder(starts, up, roots[starts[photons] :].copy())
-
-
-_kept_ladder = lru_cache(maxsize=32)(_ladder)
 
 
 @compiled

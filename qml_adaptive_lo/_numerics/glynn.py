@@ -21,7 +21,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from .._types import ComplexArray, Counts, RealArray
 from .jit import inner
-from .lanes import constant, load, multiply_add, store
+from .lanes import add, constant, load, multiply_add, store
 
 MIN_SIGNS = 3
 _RUN = 256
@@ -115,11 +115,6 @@ def permanent(
 
 
 @inner
-def _add(matrix: RealArray, i: int, j: int, value: Any) -> None:
-    store(matrix, i, j, load(matrix, i, j) + value)
-
-
-@inner
 def add_derivative(
     matrix: RealArray, nodes: ComplexArray, start: int, stop: int, work: RealArray, out: RealArray
 ) -> None:
@@ -150,17 +145,17 @@ def add_derivative(
             for i in range(rows - 1, -1, -1):
                 g0, g1 = p0 * load(work, _PREFIX, i), p1 * load(work, _PREFIX + 1, i)
                 g2, g3 = p2 * load(work, _PREFIX + 2, i), p3 * load(work, _PREFIX + 3, i)
-                _add(out, i, column, -change * load(work, _TOTAL, i))
-                _add(work, _TOTAL, i, (g0 + g1) + (g2 + g3))
-                _add(work, _D_PLUS, i, g0 - g1)
-                _add(work, _D_MINUS, i, g2 - g3)
+                add(out, i, column, -change * load(work, _TOTAL, i))
+                add(work, _TOTAL, i, (g0 + g1) + (g2 + g3))
+                add(work, _D_PLUS, i, g0 - g1)
+                add(work, _D_MINUS, i, g2 - g3)
                 f0, f1, f2, f3 = _factors(work, i, load(work, _SUMS, i))
                 p0, p1, p2, p3 = p0 * f0, p1 * f1, p2 * f2, p3 * f3
         for i in range(rows):
             total = load(work, _TOTAL, i)
-            _add(out, i, 0, load(work, _D_PLUS, i) + load(work, _D_MINUS, i))
-            _add(out, i, 1, load(work, _D_PLUS, i) - load(work, _D_MINUS, i))
+            add(out, i, 0, load(work, _D_PLUS, i) + load(work, _D_MINUS, i))
+            add(out, i, 1, load(work, _D_PLUS, i) - load(work, _D_MINUS, i))
             for j in range(2, signs):
-                _add(out, i, j, _sign(last - 1, j) * total)
+                add(out, i, j, _sign(last - 1, j) * total)
             for j in range(signs, matrix.shape[1]):
-                _add(out, i, j, load(nodes, node, j - signs) * total)
+                add(out, i, j, load(nodes, node, j - signs) * total)

@@ -15,7 +15,7 @@ from .._types import ComplexArray, Counts, IntArray, RealArray
 from .fock import log_factorial
 from .jit import compiled
 
-BATCH = 1024
+_BATCH_ENTRIES = 2**16  # roots drawn at once, so that a batch stays in the second-level cache
 _SIGNS = 1.0 - 2.0 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
 
 
@@ -42,14 +42,15 @@ class AmplitudeDraws:
         self._singles, self._powers = int((s == 1).sum()), t[t > 0]
         self._roots = [np.exp(2j * np.pi * np.arange(c + 1) / (c + 1)) for c in s[s > 1]]
 
-    def draw(self, rng: np.random.Generator) -> RealArray:
-        """Return the real and imaginary parts of `BATCH` draws, as two rows."""
-        bits = rng.bit_generator.random_raw((self._singles, BATCH // 64)).view(np.uint8)
-        roots = _SIGNS.take(bits, axis=0).reshape(self._singles, BATCH)
-        values = np.zeros((2, BATCH))
+    def draw(self, rng: np.random.Generator, most: int) -> RealArray:
+        """Return a batch of draws, as real and imaginary rows. `most` is a multiple of 256."""
+        count = min(most, max(1, _BATCH_ENTRIES // 256 // (len(self._powers) + 2)) * 256)
+        bits = rng.bit_generator.random_raw((self._singles, count // 64)).view(np.uint8)
+        roots = _SIGNS.take(bits, axis=0).reshape(self._singles, count)
+        values = np.zeros((2, count))
         values[0] = _SIGNS.take(np.bitwise_xor.reduce(bits, axis=0), axis=0).ravel()
         if self._roots:
-            drawn = np.array([table[rng.integers(len(table), size=BATCH)] for table in self._roots])
+            drawn = np.array([table[rng.integers(len(table), size=count)] for table in self._roots])
             roots, phases = np.vstack([roots, drawn.real, drawn.imag]), values[0] * drawn.prod(0)
             values[:] = phases.real, phases.imag
         _multiply_rows(self._matrix @ roots, self._powers, values[0], values[1])

@@ -5,6 +5,7 @@ once. A *lane matrix* is a float64 array of shape (rows, columns, 2, WIDTH): rea
 imaginary parts. LLVM maps the vectors to whatever registers the processor has.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -154,12 +155,16 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     return _LANES(_LANES, _LANES, _LANES), lambda _, builder, __, args: _multiply(builder, *args)
 
 
-def lane_zeros(*shape: int) -> RealArray:
+@inner
+def add(matrix: RealArray, i: int, j: int, value: Any) -> None:
+    """Add to an entry of a lane matrix."""
+    store(matrix, i, j, load(matrix, i, j) + value)
+
+
+def lane_zeros(*shape: int, allocate: Callable[[int], RealArray] = np.zeros) -> RealArray:
     """Return zeros of shape (*shape, 2, WIDTH) that start on a cache line."""
-    size = 2 * WIDTH
-    for extent in shape:
-        size *= extent
-    buffer = np.zeros(size + 8)
+    size = 2 * WIDTH * math.prod(shape)
+    buffer = allocate(size + 8)
     start = -buffer.__array_interface__["data"][0] % 64 // 8
     return buffer[start : start + size].reshape(*shape, 2, WIDTH)
 
@@ -172,7 +177,7 @@ def panel_count(count: int) -> int:
 def to_lanes(matrices: ComplexArray) -> RealArray:
     """Turn (count, rows, columns) complex matrices into a stack of lane matrices, zero-padded."""
     count, rows, columns = matrices.shape
-    panels = lane_zeros(panel_count(count), rows, columns)
+    panels = lane_zeros(panel_count(count), rows, columns, allocate=np.empty)
     _pack(np.require(matrices, np.complex128, ["C", "W"]), panels)
     return panels
 
@@ -185,19 +190,21 @@ def from_lanes(panels: RealArray, count: int) -> ComplexArray:
 
 @compiled
 def _pack(matrices: ComplexArray, panels: RealArray) -> None:
-    for index in range(matrices.shape[0]):
-        panel, lane = index // WIDTH, index % WIDTH
+    for panel in range(len(panels)):
+        members = matrices[panel * WIDTH : (panel + 1) * WIDTH]
         for row in range(matrices.shape[1]):
             for column in range(matrices.shape[2]):
-                panels[panel, row, column, 0, lane] = matrices[index, row, column].real
-                panels[panel, row, column, 1, lane] = matrices[index, row, column].imag
+                for lane in range(WIDTH):
+                    value = members[lane, row, column] if lane < len(members) else 0j
+                    panels[panel, row, column, 0, lane] = value.real
+                    panels[panel, row, column, 1, lane] = value.imag
 
 
 @inner
 def product(
-    a: Any, b: RealArray, out: RealArray, start: int, stop: int, add: bool, conj: bool
+    a: Any, b: RealArray, out: RealArray, start: int, stop: int, keep: bool, conj: bool
 ) -> None:
-    """Set or add ``out[i, j] = sum(a[x, i] * b[x, j] for x in range(start, stop))``.
+    """Set, or if `keep` add to, ``out[i, j] = sum(a[x, i] * b[x, j] for x in range(start, stop))``.
 
     `a` is a complex matrix or a lane matrix, conjugated if `conj`. Four sums at a time stay in
     registers; at an odd edge, two of them coincide.
@@ -208,7 +215,7 @@ def product(
         for i in range(0, rows, 2):
             i1 = min(i + 1, rows - 1)
             s00 = s01 = s10 = s11 = constant(0.0)
-            if add:
+            if keep:
                 s00, s01 = load(out, i, j), load(out, i, j1)
                 s10, s11 = load(out, i1, j), load(out, i1, j1)
             for x in range(start, stop):

@@ -19,6 +19,7 @@ from . import glynn
 from .jit import compiled, inner
 from .lanes import (
     WIDTH,
+    add,
     conjugate,
     constant,
     from_lanes,
@@ -30,7 +31,7 @@ from .lanes import (
     to_lanes,
 )
 from .permanents import run_ranges
-from .vectors import squared_moduli
+from .vectors import store_moduli
 
 
 class PairSum:
@@ -58,26 +59,34 @@ class PairSum:
             self._matrix[rows - extra, self._signs - extra, 0] = 1.0
         self._work = lane_zeros(glynn.WORKSPACE_ROWS, rows)
 
-    def all_pairs(self) -> RealArray:
-        """Return the squared modulus of the permanent for each left and each right branch."""
+    def all_pairs(self, upper: bool) -> RealArray:
+        """Return the permanent's squared modulus for every pair, or for the `upper` triangle."""
         out = lane_zeros(len(self._left), len(self._panels))
         for runs in self._runs(len(self._left)):
-            _add_all(self._left, self._panels, self._layout, runs, self._matrix, self._work, out)
-        return squared_moduli(out, self._count)
+            _add_all(
+                self._left, self._panels, self._layout, runs, upper, self._matrix, self._work, out
+            )
+        return self._moduli(out)
 
     def aligned_pairs(self) -> RealArray:
         """Return the same for left branch i with right branch i."""
         left, out = to_lanes(self._left), lane_zeros(1, len(self._panels))
         for runs in self._runs(1):
             _add_aligned(left, self._panels, self._layout, runs, self._matrix, self._work, out)
-        return squared_moduli(out, self._count)[0]
+        return self._moduli(out)[0]
 
     def gradients(self, weights: RealArray) -> tuple[ComplexArray, ComplexArray]:
         """Differentiate ``sum(weights * all_pairs())`` by the conjugates of the two sides."""
-        lane_weights = to_lanes(weights.T[:, :, None].astype(np.complex128))
+        lane_weights = lane_zeros(len(weights), len(self._panels))
+        padded = np.pad(weights, [(0, 0), (0, -self._count % WIDTH)])
+        lane_weights[:, :, 0] = padded.reshape(len(weights), -1, WIDTH)
+        wanted = np.asarray(lane_weights[:, :, 0].any(axis=2))
         d_left = np.zeros_like(self._left)
         d_right = lane_zeros(*self._panels.shape[:3])
         spare = (lane_zeros(*self._matrix.shape[:2]), lane_zeros(*self._left.shape[1:]))
+        # Transposing in compiled code is slow both to compile and to run.
+        measured, block = self._layout[0], spare[0][: d_left.shape[2], : d_right.shape[2]]
+        transposes = self._panels[:, measured:].swapaxes(1, 2), block.swapaxes(0, 1)
         runs = glynn.run_count(self._layout[3], self._signs)
         for start, stop in run_ranges(len(self._left), runs * len(self._panels), self._pause, 1):
             _add_gradients(
@@ -85,12 +94,19 @@ class PairSum:
                 self._panels,
                 self._layout,
                 runs,
-                lane_weights[:, start:stop].copy(),
+                lane_weights[start:stop],
+                wanted[start:stop],
                 (self._matrix, self._work, *spare),
+                (self._left[start:stop, measured:].mT, *transposes),
                 d_left[start:stop],
                 d_right,
             )
         return d_left, from_lanes(d_right, self._count)
+
+    def _moduli(self, values: RealArray) -> RealArray:
+        out = np.empty((len(values), self._count))
+        store_moduli(values, out)
+        return out
 
     def _runs(self, rows: int) -> Iterator[tuple[int, int]]:
         runs = glynn.run_count(self._layout[3], self._signs)
@@ -123,16 +139,17 @@ def _add_all(
     panels: RealArray,
     layout: Any,
     runs: tuple[int, int],
+    upper: bool,
     matrix: RealArray,
     work: RealArray,
     out: RealArray,
 ) -> None:
     for panel in range(len(panels)):
         right = panels[panel]
-        for row in range(len(left)):
+        for row in range(min(len(left), (panel + 1) * WIDTH) if upper else len(left)):
             _fill(left[row], right, layout, matrix)
             value = glynn.permanent(matrix, layout[3], runs[0], runs[1], work)
-            store(out, row, panel, load(out, row, panel) + value)
+            add(out, row, panel, value)
 
 
 @compiled
@@ -148,7 +165,7 @@ def _add_aligned(
     for panel in range(len(panels)):
         _fill(left[panel], panels[panel], layout, matrix)
         value = glynn.permanent(matrix, layout[3], runs[0], runs[1], work)
-        store(out, 0, panel, load(out, 0, panel) + value)
+        add(out, 0, panel, value)
 
 
 @compiled
@@ -158,7 +175,9 @@ def _add_gradients(
     layout: Any,
     runs: int,
     weights: RealArray,
+    wanted: Any,
     workspaces: tuple[RealArray, RealArray, RealArray, RealArray],
+    transposes: tuple[ComplexArray, RealArray, RealArray],
     d_left: ComplexArray,
     d_right: RealArray,
 ) -> None:
@@ -166,10 +185,15 @@ def _add_gradients(
     matrix, work, slope, d_row = workspaces
     _, modes, photons = left.shape
     first_a, zero = matrix.shape[1] - len(a_modes), constant(0.0)
+    block = slope[:photons, : panels.shape[2]]
+    d_remaining, d_panels = d_row[measured:], d_right[:, measured:]
+    left_t, panels_t, block_t = transposes
     for row in range(len(left)):
-        u = left[row]
+        u, u_t = left[row], left_t[row]
         _clear(d_row)
         for panel in range(len(panels)):
+            if not wanted[row, panel]:
+                continue
             v, d_v = panels[panel], d_right[panel]
             _fill(u, v, layout, matrix)
             _clear(slope)
@@ -177,29 +201,25 @@ def _add_gradients(
             value = zero  # a permanent is linear in its first row
             for j in range(matrix.shape[1]):
                 value = multiply_add(load(matrix, 0, j), load(slope, 0, j), value)
-            factor = load(weights[panel], row, 0) * conjugate(value)
+            factor = load(weights, row, panel) * conjugate(value)
             for i in range(matrix.shape[0]):
                 for j in range(matrix.shape[1]):
                     store(slope, i, j, conjugate(factor * load(slope, i, j)))
-            block = slope[:photons, : v.shape[1]]
             # d_v += u @ block, and conj(d_u) += conj(v) @ block.T, on the remaining modes.
-            product(u[measured:].T, block, d_v[measured:], 0, photons, True, False)
-            v_t, block_t = v[measured:].transpose(1, 0, 2, 3), block.transpose(1, 0, 2, 3)
-            product(v_t, block_t, d_row[measured:], 0, v.shape[1], True, True)
+            product(u_t, block, d_panels[panel], 0, photons, True, False)
+            product(panels_t[panel], block_t, d_remaining, 0, v.shape[1], True, True)
             for column in range(len(a_modes)):
                 for i in range(photons):
-                    mode = a_modes[column]
-                    store(d_row, mode, i, load(d_row, mode, i) + load(slope, i, first_a + column))
+                    add(d_row, a_modes[column], i, load(slope, i, first_a + column))
             for index in range(len(b_modes)):
                 for j in range(v.shape[1]):
-                    mode = b_modes[index]
-                    store(d_v, mode, j, load(d_v, mode, j) + load(slope, photons + index, j))
+                    add(d_v, b_modes[index], j, load(slope, photons + index, j))
         for mode in range(modes):
             for i in range(photons):
+                total = 0j
                 for lane in range(WIDTH):
-                    d_left[row, mode, i] += complex(
-                        d_row[mode, i, 0, lane], -d_row[mode, i, 1, lane]
-                    )
+                    total += complex(d_row[mode, i, 0, lane], -d_row[mode, i, 1, lane])
+                d_left[row, mode, i] = total
 
 
 @inner

@@ -7,7 +7,7 @@ import numpy as np
 from .._types import ComplexArray, RealArray
 from . import glynn
 from .jit import compiled
-from .lanes import from_lanes, lane_zeros, load, store, to_lanes
+from .lanes import add, from_lanes, lane_zeros, to_lanes
 
 _RUNS_PER_CALL = 4096  # about 0.1 s
 
@@ -59,7 +59,7 @@ def _add_permanents(
 ) -> None:
     for index in range(len(panels)):
         value = glynn.permanent(panels[index], nodes, start, stop, work)
-        store(out, index, 0, load(out, index, 0) + value)
+        add(out, index, 0, value)
 
 
 @compiled

@@ -22,7 +22,7 @@ class Memo:
     lose an entry.
     """
 
-    def __init__(self, max_bytes: float, max_entries: int = 64) -> None:
+    def __init__(self, max_bytes: float, max_entries: int = 8) -> None:
         self._max_bytes = max_bytes
         self._max_entries = max_entries
         self._entries: tuple[_Entry, ...] = ()
@@ -35,6 +35,8 @@ class Memo:
         The arrays are kept, not copied, so nobody may write to them afterwards. `num_bytes` is
         the size of the value.
         """
+        # A glance at the arrays comes first, so that most entries are passed over at once.
+        key = [array.item(-1) if array.size else None for array in arrays], key
         for entry in self._entries:
             if entry.key == key and all(map(_equal, entry.arrays, arrays)):
                 break
@@ -42,17 +44,14 @@ class Memo:
             num_bytes += sum(array.nbytes for array in arrays)
             entry = _Entry(key, tuple(arrays), compute(), num_bytes)
         if entry.num_bytes <= self._max_bytes:
-            kept = [entry, *(old for old in self._entries if old is not entry)][: self._max_entries]
-            excess = sum(old.num_bytes for old in kept) - self._max_bytes
-            while excess > 0:
-                excess -= kept.pop().num_bytes
+            kept, room = [entry], self._max_bytes - entry.num_bytes
+            for old in self._entries[: self._max_entries]:
+                if old is not entry and old.num_bytes <= room:
+                    kept.append(old)
+                    room -= old.num_bytes
             self._entries = tuple(kept)
         return entry.value
 
 
 def _equal(kept: np.ndarray, asked: np.ndarray) -> bool:
-    if kept is asked:
-        return True
-    if kept.shape != asked.shape:
-        return False
-    return not kept.size or (kept.item(-1) == asked.item(-1) and bool((kept == asked).all()))
+    return kept is asked or np.array_equal(kept, asked)

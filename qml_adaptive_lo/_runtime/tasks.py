@@ -1,7 +1,7 @@
 """Run short, independent tasks: threads, clusters, Ctrl-C and progress from one mechanism.
 
-Compiled code releases the GIL, so plain threads run it in parallel. They live for one batch of
-tasks, which makes forks and nested calls safe, as numba's own thread pool is not.
+Compiled code releases the GIL, so plain threads run it in parallel. The caller works too, and a
+forked child gets new threads, so forks and nested calls are safe, as they are not in numba's pool.
 """
 
 import itertools
@@ -72,10 +72,11 @@ class _Job:
 
 
 class _SharedCores:
-    """Holds BLAS to one thread while any job runs, since its own threads would fight ours."""
+    """Our threads. While any job runs, BLAS is held to one, since its own would fight them."""
 
     def __init__(self) -> None:
         self.jobs = 0
+        self.pool = futures.ThreadPoolExecutor(1024, "qml_adaptive_lo")  # started on demand
         self._lock = threading.Lock()
         self._limit = ExitStack()
 
@@ -199,18 +200,18 @@ def run_tasks(
 
     with job("Computing", seconds) as running:
         helpers = min(running.threads, len(items), 1 + int(seconds / _THREAD_SECONDS)) - 1
-        if not threaded or helpers < 1:
+        started = []
+        try:
+            for _ in range(helpers if threaded else 0):
+                started.append(_cores.pool.submit(copy_context().run, work))
             copy_context().run(work)
-            return results
-        with futures.ThreadPoolExecutor(helpers) as pool:
-            try:
-                started = [pool.submit(copy_context().run, work) for _ in range(helpers)]
-                copy_context().run(work)
-                for helper in started:
+            for helper in started:
+                if not helper.cancel():
                     helper.result()
-            except BaseException:
-                running.cancelled = True
-                raise
+        except BaseException:
+            running.cancelled = True
+            futures.wait(started)
+            raise
     return results
 
 

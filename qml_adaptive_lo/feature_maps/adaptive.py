@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import astuple, fields
 from functools import lru_cache, partial
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from .._checks import as_rows
 from .._runtime.memo import Memo
-from .._types import ComplexArray, IntArray, RealArray
+from .._types import ComplexArray, Counts, IntArray, RealArray
 from ..optics import AdaptiveInterferometer
 from ..optics.branches import BranchShape, Group, Signature, Table
 from ..optics.interferometer import Stage
@@ -18,7 +19,7 @@ from .base import FeatureMap, Outcome
 from .layers import Architecture, Layers
 from .parameters import MAX_PHASE, checked_parameters
 
-_memo = Memo(2**26, max_entries=16)
+_memo = Memo(2**26)
 _draw = lru_cache(maxsize=4)(Layers.draw)
 
 
@@ -153,12 +154,12 @@ class AdaptiveLinearOpticsFeatureMap(FeatureMap):
 
     def __getstate__(self) -> dict[str, Any]:
         """Save the matrices themselves, since a seed's stream may change between libraries."""
-        matrices = dict(vars(self._layers))
+        matrices = {field.name: getattr(self._layers, field.name) for field in fields(Layers)}
         if not callable(self.outcome):
             signature = self._signature(np.zeros(0), "")
             outcomes = tuple(shape.outcome for shape in signature)
             matrices["encodings"] = {outcomes: self._layers.encoding(signature)}
-        sizes = tuple(self._architecture)
+        sizes = astuple(self._architecture)
         return {**super().__getstate__(), "_architecture": sizes, "_drawn": matrices}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -193,9 +194,9 @@ class AdaptiveLinearOpticsFeatureMap(FeatureMap):
         return AdaptiveInterferometer(stages, self._architecture.input_state)
 
     def _signature(self, row: RealArray, where: str) -> Signature:
-        _, state, measurements, *_ = self._architecture
-        outcomes = self._outcomes(row, where, measurements, sum(state))
-        return tuple(BranchShape(state, outcome) for outcome in outcomes)
+        state = self._architecture.input_state
+        outcomes = self._outcomes(row, where, self._architecture.num_measurements, sum(state))
+        return _shapes(state, outcomes)
 
     def _groups(self, rows: RealArray, name: str, labels: Sequence[int]) -> Sequence[Group]:
         members: dict[Signature, Any] = defaultdict(list)
@@ -226,6 +227,12 @@ class AdaptiveLinearOpticsFeatureMap(FeatureMap):
                 "computed reliably. Standardise the data, or call feature_map.calibrate(X)."
             )
         return phases
+
+
+@lru_cache(maxsize=256)
+def _shapes(input_state: Counts, outcomes: tuple[Counts, ...]) -> Signature:
+    """Return the same objects each time, since they remember what is derived from them."""
+    return tuple(BranchShape(input_state, outcome) for outcome in outcomes)
 
 
 def map_for_data(rows: RealArray, least_modes: int = 0) -> FeatureMap:

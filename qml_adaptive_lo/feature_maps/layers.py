@@ -4,16 +4,16 @@ Each layer is a fixed Haar-random mixer followed by a phase shifter on every mod
 
     encoding @ (scales * features) + offsets + slopes @ counts
 
-where a layer sees only the counts that precede it. Arrays of light have shape
-(modes, photons, rows), so that a layer is one matrix product.
+where a layer sees only the counts that precede it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
+from .._numerics.propagation import propagate
 from .._runtime.limits import check_limits
 from .._runtime.tasks import row_slices, run_tasks
 from .._types import ComplexArray, Counts, IntArray, RealArray
@@ -22,7 +22,8 @@ from ..optics.components import haar_unitary
 from .whitening import encoding_after_selection, encoding_before_selection
 
 
-class Architecture(NamedTuple):
+@dataclass(frozen=True)
+class Architecture:
     """The sizes and the seed, which fix the matrices."""
 
     num_features: int
@@ -31,28 +32,28 @@ class Architecture(NamedTuple):
     depth: int  # layers in each stage
     seed: int
 
-    @property
+    @cached_property
     def stage_widths(self) -> range:
         """The number of modes in each stage that has any."""
         modes = len(self.input_state)
         return range(modes, max(0, modes - self.num_measurements - 1), -1)
 
-    @property
+    @cached_property
     def num_phases(self) -> int:
         """The number of phase shifters."""
         return self.depth * sum(self.stage_widths)
 
-    @property
+    @cached_property
     def num_weights(self) -> int:
         """A scale for each feature, and for each phase an offset and a slope per earlier count."""
         slopes = sum(level * width for level, width in enumerate(self.stage_widths))
         return self.num_features + self.num_phases + self.depth * slopes
 
-    @property
+    @cached_property
     def row_seconds(self) -> float:
         """The estimated time to send one row's photons through the layers."""
-        per_photon = 3e-9 + 1.5e-10 * len(self.input_state)
-        return self.num_phases * (3e-8 + sum(self.input_state) * per_photon)
+        per_photon = 5e-10 + 1e-10 * len(self.input_state)
+        return self.num_phases * (8e-9 + sum(self.input_state) * per_photon)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +88,7 @@ class Layers:
         if outcomes not in self.encodings:
             offsets = self.offsets(self.default_weights, outcomes[len(outcomes) > 1])
             unitary, rows = np.eye(len(self.mixers[0]), dtype=np.complex128), []
-            for mixer, level, span, _ in self._spans():
+            for mixer, level, span, _ in self._spans:
                 unitary[level:] = np.exp(1j * offsets[span, None]) * (mixer @ unitary[level:])
                 rows.append(unitary[level:].copy())
             rough = encoding_before_selection(np.vstack(rows), signature[0].input_state, self.start)
@@ -103,7 +104,7 @@ class Layers:
         """Return the part of the phases that does not depend on the data, up to these counts."""
         phases, features = self.start.shape
         offsets = weights[features : features + phases].copy()
-        for _, level, span, slopes in self._spans():
+        for _, level, span, slopes in self._spans:
             if 0 < level <= len(counts):
                 offsets[span] += weights[slopes].reshape(-1, level) @ counts[:level]
         return offsets
@@ -112,7 +113,7 @@ class Layers:
         """Multiply out the layers that follow these counts."""
         shifts = np.exp(1j * (data_phases + self.offsets(weights, counts)))
         unitary = np.eye(len(self.mixers[0]) - len(counts), dtype=np.complex128)
-        for mixer, level, span, _ in self._spans():
+        for mixer, level, span, _ in self._spans:
             if level == len(counts):
                 unitary = shifts[span, None] * (mixer @ unitary)
         return unitary
@@ -126,22 +127,19 @@ class Layers:
         row_seconds: float,
     ) -> Group:
         """Return the branches of some rows. `data_phases` maps rows to a (phases, rows) array."""
-        offsets = [np.exp(1j * self.offsets(weights, s.outcome))[:, None] for s in signature]
-        (first, _, first_span, _), *later = self._spans()
-        entering = first[:, list(signature[0].photon_modes), None]
-        columns = np.empty((len(signature), len(rows), *entering.shape[:2]), dtype=np.complex128)
+        offsets = [self.offsets(weights, shape.outcome)[:, None] for shape in signature]
+        modes = np.array(signature[0].photon_modes)
+        columns = np.empty(
+            (len(signature), len(rows), len(self.mixers[0]), len(modes)), np.complex128
+        )
 
         def fill(part: slice) -> None:
-            data_shifts = np.exp(1j * data_phases(rows[part]))
-            for index, offset in enumerate(offsets):
-                shifts = (data_shifts * offset)[:, None]
-                light = entering * shifts[first_span]
-                for mixer, level, span, _ in later:
-                    np.multiply(_mix(mixer, light[level:]), shifts[span], out=light[level:])
-                columns[index, part] = light.transpose(2, 0, 1)
+            phases = data_phases(rows[part])
+            for offset, out in zip(offsets, columns, strict=True):
+                propagate(*self._stack, modes, phases + offset, out[part])
 
         seconds = row_seconds * len(signature)
-        run_tasks(fill, row_slices(len(rows), seconds, most=256), seconds * len(rows))
+        run_tasks(fill, row_slices(len(rows), seconds, most=512), seconds * len(rows))
         return Group(rows, tuple(map(Branches, signature, columns)))
 
     def pull_back(
@@ -157,22 +155,32 @@ class Layers:
         both = np.concatenate([branches.columns, slopes], axis=2).transpose(1, 2, 0).copy()
         light, slope = np.split(both, 2, axis=1)
         d_phases, d_weights = np.empty_like(data_phases), np.zeros_like(weights)
-        for mixer, level, span, own_slopes in reversed(list(self._spans())):
+        for mixer, level, span, own_slopes in reversed(self._spans):
             d_phases[span] = 2 * (light[level:].conj() * slope[level:]).imag.sum(axis=1)
             d_weights[features:][span] = total = d_phases[span].sum(axis=1)
             d_weights[own_slopes] = np.outer(total, counts[:level]).ravel()
             if span.start:
-                both[level:] = _mix(mixer.conj().T, both[level:] * undo[span])
+                unshifted = (both[level:] * undo[span]).reshape(len(mixer), -1)
+                np.matmul(mixer.conj().T, unshifted, out=both[level:].reshape(unshifted.shape))
         return d_phases, d_weights
 
-    def _spans(self) -> Iterator[tuple[ComplexArray, int, slice, slice]]:
-        """Yield each layer's mixer, level, phases, and slopes among the weights."""
-        phase, slope = 0, sum(self.start.shape)
+    @cached_property
+    def _spans(self) -> list[tuple[ComplexArray, int, slice, slice]]:
+        """Each layer's mixer, level, phases, and slopes among the weights."""
+        spans, phase, slope = [], 0, sum(self.start.shape)
         for mixer in self.mixers:
             width, level = len(mixer), len(self.mixers[0]) - len(mixer)
-            yield mixer, level, slice(phase, phase + width), slice(slope, slope + width * level)
+            spans.append(
+                (mixer, level, slice(phase, phase + width), slice(slope, slope + width * level))
+            )
             phase, slope = phase + width, slope + width * level
+        return spans
 
-
-def _mix(mixer: ComplexArray, light: ComplexArray) -> ComplexArray:
-    return (mixer @ light.reshape(len(mixer), -1)).reshape(light.shape)
+    @cached_property
+    def _stack(self) -> tuple[ComplexArray, IntArray]:
+        """The mixers and their levels, as `propagate` takes them."""
+        levels = [level for _, level, _, _ in self._spans]
+        padded = [
+            np.pad(mixer.T, (level, 0)) for mixer, level in zip(self.mixers, levels, strict=True)
+        ]
+        return np.array(padded, order="C"), np.array(levels)

@@ -1,6 +1,7 @@
 """Check the built-in map's parameters, and fill in the sizes that were left out."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,7 @@ def _architecture(params: dict[str, Any]) -> Architecture:
         as_outcome(outcome, "outcome", measurements, sum(state))
     shallow = Architecture(features, state, measurements, 2, params["seed"])
     reps = params["reps"] or math.ceil(5 * features / shallow.num_phases)
-    return shallow._replace(depth=2 * reps)
+    return replace(shallow, depth=2 * reps)
 
 
 def _input_state(params: dict[str, Any], measurements: int) -> Counts:

@@ -60,7 +60,10 @@ def _panel_slopes(
     def differentiate(tile: Tile) -> list[tuple[Any, ...]]:
         ours, theirs = tile.left.group, tile.right.group
         part = weights[_span(ours.rows)][:, _span(theirs.rows)] * tile.right.norms[0] ** -0.5
-        part *= (1 if tile.left is tile.right else 2) * tile.left.norms[0, :, None] ** -0.5
+        part *= 2 * tile.left.norms[0, :, None] ** -0.5  # for the mirror image too
+        if tile.left is tile.right:
+            part = np.triu(part)
+            part.flat[:: len(part) + 1] /= 2
         return [
             (i, j, *_native(plan, ours, i).gradients(ours.branches[i], theirs.branches[j], part))
             for i, j in matching(ours, theirs)

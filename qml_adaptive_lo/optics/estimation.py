@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._numerics.gurvits import BATCH, AmplitudeDraws
+from .._numerics.gurvits import AmplitudeDraws
 from .._runtime.limits import check_limits
 from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, Counts
@@ -61,8 +61,12 @@ def estimate_amplitude(
     for j in itertools.count():
         while count < _draws(j):
             checkpoint()
-            values = draws.draw(rng)
-            sums, squares, count = sums + values.sum(1), squares + values @ values.T, count + BATCH
+            values = draws.draw(rng, int(_draws(j)) - count)
+            sums, squares, count = (
+                sums + values.sum(1),
+                squares + values @ values.T,
+                count + values.shape[1],
+            )
         mean = sums / count
         covariance = (squares - count * np.outer(mean, mean)) / (count - 1)
         modulus, variance = math.hypot(*mean), max(0.0, covariance.trace())
@@ -76,7 +80,7 @@ def estimate_amplitude(
 
 
 def _draws(j: int) -> float:
-    return 2.0 * BATCH * 2.0**j
+    return 2048 * 2.0**j
 
 
 def _radius(j: int, variance: float, bound: float, delta: float) -> float:

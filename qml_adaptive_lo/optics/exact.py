@@ -85,7 +85,7 @@ class PermanentRoute(Route):
         """Put the longer side in the lanes."""
         if len(right) < min(WIDTH, len(left)):
             return self.overlaps(right, left).T.copy()
-        tile = _pair_sum(left.prepared, left, right).all_pairs()
+        tile = _pair_sum(left.prepared, left, right).all_pairs(upper=left is right)
         if (factorials := left.shape.factorials * right.shape.factorials) > 1:
             tile /= float(factorials)
         return tile
@@ -118,8 +118,14 @@ class PermanentRoute(Route):
 EXACT_ROUTES = (StateRoute(), PermanentRoute())
 
 
-def _builder(shape: BranchShape) -> StateBuilder:
+@lru_cache(maxsize=64)
+def _kept_builder(shape: BranchShape) -> StateBuilder:
     return StateBuilder(shape.input_state, shape.outcome)
+
+
+def _builder(shape: BranchShape) -> StateBuilder:
+    small = _state_cost(shape).workspace_bytes < 2**22
+    return (_kept_builder if small else _kept_builder.__wrapped__)(shape)
 
 
 def _pair_sum(bra: ComplexArray, left: Branches, right: Branches) -> PairSum:
@@ -166,4 +172,6 @@ def _permanent_cost(shape: BranchShape) -> Cost:
     terms = sums * (0.09 * saturate(2 ** (signs - 1)) + 0.13 * signs)
     pair = 1e-9 * (4 + terms + 0.1 * photons**2 * (modes - shape.num_measurements))
     nodes = 48 * _patterns(shape) * (shape.num_measurements + 1)
-    return Cost(1e-7 + 5e-9 * modes * photons, pair, 16 * modes * photons, nodes)
+    return Cost(
+        1e-7 + 5e-9 * modes * photons, pair, 16 * modes * photons, nodes, batch_seconds=8e-5
+    )

@@ -21,7 +21,6 @@ from .planner import Plan, make_plan
 from .routes import Route
 
 _LARGEST_SIDE = 256  # a tile and its operands stay in the second-level cache
-_TILE_SECONDS = (3e-4, 0.05)  # long enough to hide Python, short enough to interrupt
 
 
 class Gram(NamedTuple):
@@ -60,7 +59,7 @@ def gram_matrix(
                     plan = make_plan(routes, counted[0], None if right is None else counted[1])
                 return _fill(plan, tables, sides)
             except TooRare as error:
-                routes, stale, rare = [r for r in routes if r is not error.route], True, error
+                routes, stale, rare = [r for r in routes if r != error.route], True, error
             except TooLargeError:
                 if rare is None:
                     raise
@@ -75,8 +74,9 @@ def tiles(plan: Plan, left: Sequence[Block], right: Sequence[Block]) -> tuple[li
     pair = max(plan.row_cost(b.group.signature).pair_seconds for side in blocks for b in side)
     pair *= _effort(plan, left, right)
     seconds = pair * heights * widths / (2 if left is right else 1)
-    area = min(max(seconds / 128, _TILE_SECONDS[0]), _TILE_SECONDS[1]) / max(pair, 1e-12)
-    area = min(area, _LARGEST_SIDE**2)
+    # Long enough to hide Python, many enough to share, and short enough to interrupt.
+    length = min(max(2e-4, seconds / 32), 0.05)
+    area = min(length / max(pair, 1e-12), _LARGEST_SIDE**2)
     side = math.sqrt(area)
     ours = _cut(left, max(side, area / widths), plan.block_rows)
     theirs = ours if left is right else _cut(right, max(side, area / heights), plan.block_rows)
@@ -105,24 +105,25 @@ def panel_pairs(
 
 def _fill(plan: Plan, tables: Sequence[Table], sides: Sequence[Sequence[Group]]) -> Gram:
     shape, mirror = (tables[0].size, tables[-1].size), len(tables) == 1
-    values = np.zeros(shape)
+    # No tile covers rows that keep different numbers of photons.
+    values = np.zeros(shape) if len(plan.routes) > 1 else np.empty(shape)
     errors = None if plan.exact else np.zeros(shape)
     norms = [np.zeros((1 if plan.exact else 3, table.size)) for table in tables]
     runs: list[float] = []
 
     def store(tile: Tile, result: RealArray) -> None:
         rows, columns = tile.left.group.rows, tile.right.group.rows
-        scales = tile.left.norms[0] ** -0.5, tile.right.norms[0] ** -0.5
+        own = tile.left.norms[0], tile.right.norms[0]
         if errors is not None:
             result, spread, price = result
-            spread = _propagate(result, spread, tile) * np.outer(*scales)
+            spread = _propagate(result, spread, tile) / np.sqrt(np.outer(*own))
             if tile.left is tile.right:
                 spread, price = np.triu(spread, 1) + np.triu(spread, 1).T, np.triu(price, 1)
             errors[np.ix_(rows, columns)] = spread
             if mirror:
                 errors[np.ix_(columns, rows)] = spread.T
             runs.append(price.sum())
-        store_tile(values, result, rows, columns, *scales, mirror)
+        store_tile(values, result, rows, columns, *own, mirror)
 
     if all(shape):
         for left, right in panel_pairs(plan, [table.name for table in tables], sides):

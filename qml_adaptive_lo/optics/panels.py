@@ -13,7 +13,7 @@ from .exact import StateRoute
 from .planner import PANEL_BYTES, Plan
 from .routes import Route
 
-_memo = Memo(PANEL_BYTES + 2**25, max_entries=16)
+_memo = Memo(PANEL_BYTES + 2**25)
 
 
 class RareOutcomeError(ValueError):

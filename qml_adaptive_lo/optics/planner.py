@@ -3,35 +3,40 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from functools import cached_property
 
-from .._runtime.limits import TooLargeError, check_limits, saturate, within_limits
+from .._runtime.limits import TooLargeError, check_limits, current, saturate, within_limits
+from .._runtime.memo import Memo
 from .branches import BranchShape, Census, Signature
 from .exact import EXACT_ROUTES
 from .routes import Cost, Route
 
 PANEL_BYTES = 96 * 2**20  # the most prepared rows that one side holds at a time
-_CALL_SECONDS = 3e-5  # Python's share of one call to a route
+
+_memo = Memo(0.0)
 
 
-class Plan(NamedTuple):
+@dataclass(frozen=True)
+class Plan:
     """A route for each number of remaining photons, and the estimated cost on one core."""
 
     routes: dict[int, Route]
     seconds: float
     num_bytes: float
+    _row_costs: dict[Signature, Cost] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def exact(self) -> bool:
         """Whether every route is."""
         return all(route.exact for route in self.routes.values())
 
-    @property
+    @cached_property
     def thread_safe(self) -> bool:
         """Whether every route is."""
         return all(route.thread_safe for route in self.routes.values())
 
-    @property
+    @cached_property
     def block_rows(self) -> int:
         """The number of rows that suits every route."""
         return max((route.block_rows for route in self.routes.values()), default=1)
@@ -42,11 +47,15 @@ class Plan(NamedTuple):
 
     def row_cost(self, signature: Signature) -> Cost:
         """Return the cost of preparing a row with these branches, and of comparing two of them."""
+        if known := self._row_costs.get(signature):
+            return known
         costs = [self.route(shape).cost(shape) for shape in signature]
         partners = [shape.num_remaining for shape in signature]
         pair = sum(c.pair_seconds * partners.count(n) for c, n in zip(costs, partners, strict=True))
         row = pair + sum(cost.row_seconds for cost in costs)
-        return Cost(row, pair, sum(cost.row_bytes for cost in costs))
+        return self._row_costs.setdefault(
+            signature, Cost(row, pair, sum(c.row_bytes for c in costs))
+        )
 
 
 Sector = list[tuple[BranchShape, int]]
@@ -76,6 +85,11 @@ def estimate_plan(routes: Sequence[Route], left: Census, right: Census | None) -
 
 def make_plan(routes: Sequence[Route], left: Census, right: Census | None) -> Plan:
     """Return the plan, or raise `TooLargeError` with its cost and a way out."""
+    key = left, right, routes, current.get()[:2]
+    return _memo.get(key, (), 0.0, lambda: _checked_plan(routes, left, right))
+
+
+def _checked_plan(routes: Sequence[Route], left: Census, right: Census | None) -> Plan:
     shapes = [shape for signature in [*left, *(right or ())] for shape in signature]
     check_comparable((shape.num_modes, shape.num_measurements) for shape in shapes)
     plan = estimate_plan(routes, left, right)
@@ -137,6 +151,6 @@ def _sector_cost(route: Route, sides: list[Sector]) -> tuple[float, float]:
     else:
         pairs = min(counts) * max(*counts, route.block_rows)
         seconds = prepare[0] + prepare[1] * passes
-    seconds += pair * pairs + _CALL_SECONDS * len(sides[0]) * len(sides[-1])
+    seconds += pair * pairs + every[0][0].batch_seconds * (1 + len(sides[0]) * len(sides[-1]))
     held = row_bytes * min(sum(counts), 3 * panel_rows)
     return saturate(seconds), held + max(cost.workspace_bytes for cost, _ in every)

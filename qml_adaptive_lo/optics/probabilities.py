@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from .._numerics import fock
-from .._numerics.gurvits import BATCH, draw_seconds
+from .._numerics.gurvits import draw_seconds
 from .._numerics.lanes import WIDTH
 from .._numerics.moments import moment_probabilities
 from .._numerics.permanents import permanents
@@ -91,7 +91,7 @@ def estimate_final_probability(
         return square_radius(modulus, radius) <= epsilon / count
 
     draws = draws_needed(0.0, 1.0, delta / count, lambda radius: enough(0.0, radius))
-    seconds = max(draws, BATCH) * draw_seconds(circuit.num_photons)
+    seconds = draws * draw_seconds(circuit.num_photons)
     outcomes = summands(circuit, final, seconds)
     rng, remedy = np.random.default_rng(seed), "Raise epsilon."
 

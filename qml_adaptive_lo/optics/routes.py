@@ -22,6 +22,7 @@ class Cost(NamedTuple):
     pair_seconds: float  # for one overlap
     row_bytes: float = 0.0  # what one prepared branch holds
     workspace_bytes: float = 0.0  # what a call needs besides
+    batch_seconds: float = 3e-5  # Python's share of the work on one batch
 
 
 class Estimate(NamedTuple):
@@ -78,7 +79,7 @@ class Route(ABC):
         """Return a new (len(left), len(right)) array for two prepared batches.
 
         They have the same numbers of modes, measurements and remaining photons. Their outcomes and
-        input states may differ.
+        input states may differ. If ``left is right``, only the upper triangle is read.
         """
 
     def aligned_overlaps(self, left: Branches, right: Branches) -> RealArray | Estimate:
@@ -110,7 +111,7 @@ class VectorRoute(Route):
             bra, ket = (left, right) if len(left) < len(right) else (right, left)
             moduli = _squared(bra.prepared.conj() @ ket.prepared.T)
             return moduli if bra is left else moduli.T.copy()
-        return vector_overlaps(left.prepared, right.prepared)
+        return vector_overlaps(left.prepared, right.prepared, upper=left is right)
 
     def aligned_overlaps(self, left: Branches, right: Branches) -> RealArray:
         """Multiply each state by its partner."""

@@ -7,6 +7,7 @@ import os
 import shutil
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -97,11 +98,10 @@ def test_ctrl_c_stops_the_tiles_and_leaves_the_kernel_usable():
         if len(calls) == 3:
             _thread.interrupt_main()
 
-    kernel, threads = kernel_of(backend=Watched(watch), n_jobs=2), set(threading.enumerate())
+    kernel = kernel_of(backend=Watched(watch), n_jobs=2)
     with pytest.raises(KeyboardInterrupt):
         kernel.evaluate(rows(1500))
-    for thread in set(threading.enumerate()) - threads:
-        thread.join(timeout=60)
+    time.sleep(0.3)  # a thread that was left running would go on counting
     assert len(calls) < 1000  # of about 2,000 tiles
     assert_close(kernel.evaluate(rows(20)), kernel_of().evaluate(rows(20)))
 
