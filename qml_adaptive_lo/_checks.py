@@ -12,6 +12,7 @@ import numpy as np
 from ._types import ComplexArray, Counts, RealArray
 
 UNITARITY_TOLERANCE = 1e-10
+MAX_MODES = MAX_PHOTONS = 10_000
 
 
 def as_integer(value: Any, name: str, minimum: int = 0) -> int:
@@ -69,7 +70,7 @@ def as_outcome(values: Any, name: str, num_modes: int, num_photons: int) -> Coun
     if len(counts) != num_modes:
         raise ValueError(
             f"{name}={counts} has {len(counts)} counts, but there are {num_modes} modes to count. "
-            "Give one count for each."
+            "Give one count for each, or change the number of measurements (num_measurements)."
         )
     if sum(counts) > num_photons:
         raise ValueError(
@@ -77,6 +78,15 @@ def as_outcome(values: Any, name: str, num_modes: int, num_photons: int) -> Coun
             "circuit. Lower the counts or add photons."
         )
     return counts
+
+
+def check_circuit_size(num_modes: int, num_photons: int) -> None:
+    """Refuse a circuit too large even to describe."""
+    if num_modes > MAX_MODES or num_photons > MAX_PHOTONS:
+        raise ValueError(
+            f"num_modes={num_modes} and num_photons={num_photons} are too many: the limits are "
+            f"{MAX_MODES} and {MAX_PHOTONS}. Use fewer."
+        )
 
 
 def as_unitary(matrix: Any, name: str, size: int) -> ComplexArray:

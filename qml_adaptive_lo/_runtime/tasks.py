@@ -161,8 +161,10 @@ def counted(
 
 def checkpoint() -> None:
     """Let Ctrl-C end a long task here. Call it a few times a second in any slow loop."""
-    if (running := _job.get()) is not None and running.cancelled:
-        raise _Cancelled
+    if (running := _job.get()) is not None:
+        if running.cancelled:
+            raise _Cancelled
+        running.advance(0.0)
 
 
 def row_slices(count: int, row_seconds: float, most: int = 512, multiple: int = 1) -> list[slice]:
@@ -211,6 +213,7 @@ def run_tasks(
         except BaseException:
             running.cancelled = True
             futures.wait(started)
+            running.cancelled = False  # the caller may handle the error and go on
             raise
     return results
 

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
@@ -74,13 +73,9 @@ class FeatureMap(Versioned, BaseEstimator, ABC):
         if len(rows) <= _SAMPLE_ROWS:
             return Table.of(name, self._groups(rows, name, range(len(rows))))
         picks = np.linspace(0, len(rows) - 1, _SAMPLE_ROWS, dtype=int).tolist()
-        start, scale = time.perf_counter(), len(rows) / _SAMPLE_ROWS
-        sample = self._groups(rows[picks], name, picks)
-        seconds = (time.perf_counter() - start) * scale
+        sample, scale = self._groups(rows[picks], name, picks), len(rows) / _SAMPLE_ROWS
         census = {group.signature: math.ceil(len(group.rows) * scale) for group in sample}
-        return Table(
-            name, len(rows), census, lambda: self._groups(rows, name, range(len(rows))), seconds
-        )
+        return Table(name, len(rows), census, lambda: self._groups(rows, name, range(len(rows))))
 
     def set_params(self, **params: Any) -> Self:
         """Change several parameters at once."""

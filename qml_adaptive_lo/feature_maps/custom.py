@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._checks import as_integer
+from .._runtime.tasks import counted
 from .._types import RealArray
 from ..optics import AdaptiveInterferometer
 from ..optics.branches import Branches, Group
@@ -70,17 +71,20 @@ class CustomFeatureMap(FeatureMap):
         return circuit
 
     def _groups(self, rows: RealArray, name: str, labels: Sequence[int]) -> Sequence[Group]:
-        found = defaultdict(list)
-        for index, row in enumerate(rows):
-            where = f"{name}[{labels[index]}]"
+        def branches_of(index: int) -> list[Branches]:
+            where, row = f"{name}[{labels[index]}]", rows[index]
             try:
                 circuit = self._interferometer(row.copy())
                 outcomes = self._outcomes(row, where, circuit.num_measurements, circuit.num_photons)
-                branches = [circuit.branch(outcome) for outcome in outcomes]
+                return [circuit.branch(outcome) for outcome in outcomes]
             except Exception as error:
                 error.add_note(f"This happened in the circuit for {where}.")
                 raise
-            found[tuple(branch.shape for branch in branches)].append((index, branches))
+
+        found = defaultdict(list)
+        with counted("Building circuits", branches_of, len(rows)) as build:
+            for index, branches in enumerate(build(i) for i in range(len(rows))):
+                found[tuple(branch.shape for branch in branches)].append((index, branches))
         return [
             Group(
                 np.array([index for index, _ in members]),

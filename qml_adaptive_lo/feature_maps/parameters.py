@@ -6,13 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import as_counts, as_integer, as_optional_integer, as_outcome, as_reals, as_vector
+from .._checks import (
+    as_counts,
+    as_integer,
+    as_optional_integer,
+    as_outcome,
+    as_reals,
+    as_vector,
+    check_circuit_size,
+)
 from .._types import Counts, RealArray
 from .base import checked_outcome
 from .layers import Architecture
 
-MAX_MODES = 10_000
-MAX_PHOTONS = 10_000
 MAX_PHASE = 1e5  # radians; rounding in a larger phase would show at 1e-9
 
 
@@ -86,9 +92,5 @@ def _input_state(params: dict[str, Any], measurements: int) -> Counts:
         features = params["feature_dimension"]
         empty = math.ceil(min(4 * features, 36 + features) / photons)
         modes = len(state or ()) or max(8, 2 * photons, measurements + 4, photons + empty)
-    if modes > MAX_MODES or photons > MAX_PHOTONS:
-        raise ValueError(
-            f"num_modes={modes} and num_photons={photons} are too many: the limits are "
-            f"{MAX_MODES} and {MAX_PHOTONS}. Use fewer, or reduce the features first."
-        )
+    check_circuit_size(modes, photons)
     return state or tuple(photons // modes + (mode < photons % modes) for mode in range(modes))

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from decimal import Decimal
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,8 +58,11 @@ class CostReport(NamedTuple):
     device_runs: float
 
     def __str__(self) -> str:
-        fields = self._asdict().items()
-        return "\n".join(f"{k:18}{v:{'.3g' if isinstance(v, float) else ''}}" for k, v in fields)
+        def text(value: Any) -> str:
+            rounded = isinstance(value, float) or (isinstance(value, int) and value > 10**9)
+            return f"{Decimal(value):.3g}" if rounded else str(value)
+
+        return "\n".join(f"{name:18}{text(value)}" for name, value in self._asdict().items())
 
 
 def cost_report(

@@ -260,6 +260,8 @@ class AdaptiveLinearOpticsKernel(Versioned, TrainableKernel, BaseEstimator):
         repair = self.enforce_psd and y is None and not exact
         if repair:
             check_eigenproblem(len(x), "Use fewer rows, or enforce_psd=False.")
+        if self.shots is not None:
+            counting.check_size(len(x) * len(x if y is None else y))
         left = self.feature_map.table(x, "x_vec")
         right = None if y is None else self.feature_map.table(y, "y_vec")
         gram = gram_matrix(routes, left, right, self.n_jobs)

@@ -12,7 +12,7 @@ from .._runtime.tasks import row_slices, run_tasks
 from .._types import ComplexArray, Counts, IntArray, RealArray
 from ..feature_maps import FeatureMap
 from ..optics.branches import Branches, BranchShape, Group, Table
-from ..optics.components import mesh_gradient, mesh_rows
+from ..optics.components import check_mesh_size, mesh_gradient, mesh_rows
 from ..optics.exact import StateRoute
 from ..optics.panels import reliable_states
 from ..optics.planner import check_comparable
@@ -49,6 +49,7 @@ class ExplicitModel:
                 f"The mesh needs two unmeasured modes, and feature_map leaves {self.num_modes}. "
                 "Raise num_modes, or measure fewer."
             )
+        check_mesh_size(self.num_modes)
 
     @property
     def num_weights(self) -> int:

@@ -87,7 +87,8 @@ class AdaptiveLinearOpticsNetwork(Versioned, NeuralNetwork):
                 return by_scores
 
             by_unitary, by_columns = model.backward(unitary, part, seed)
-            by_weights[part.rows, output, :-classes] = mesh_gradient(unitary, shifters, by_unitary)
+            for row, slopes in zip(part.rows, by_unitary, strict=True):
+                by_weights[row, output, :-classes] = mesh_gradient(unitary, shifters, slopes)
             if self.input_gradients:
                 assert isinstance(feature_map, AdaptiveLinearOpticsFeatureMap)
                 by_inputs[part.rows, output] = feature_map.pull_back(rows, part, by_columns)[1]

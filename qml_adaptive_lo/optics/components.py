@@ -81,8 +81,13 @@ def mesh(angles: ArrayLike, num_modes: int) -> ComplexArray:
     True
     """
     num_modes = as_integer(num_modes, "num_modes", 1)
-    check_limits(f"A mesh on {num_modes} modes", 0.0, 32.0 * num_modes**3, "Use fewer modes.")
+    check_mesh_size(num_modes)
     return mesh_rows(as_vector(angles, "angles", num_modes**2), num_modes)[0]
+
+
+def check_mesh_size(num_modes: int) -> None:
+    """Refuse a mesh whose `mesh_rows` and `mesh_gradient` would not fit in memory."""
+    check_limits(f"A mesh on {num_modes} modes", 0.0, 32.0 * num_modes**3, "Use fewer modes.")
 
 
 def mesh_rows(angles: RealArray, num_modes: int) -> tuple[ComplexArray, ComplexArray]:
@@ -103,11 +108,11 @@ def mesh_rows(angles: RealArray, num_modes: int) -> tuple[ComplexArray, ComplexA
 
 
 def mesh_gradient(unitary: ComplexArray, rows: ComplexArray, slopes: ComplexArray) -> RealArray:
-    """Turn (..., m, m) derivatives by the conjugate mesh into derivatives by its angles.
+    """Turn derivatives by the conjugate mesh into derivatives by its angles.
 
     Turning the shifter that row w reaches changes U at the rate i U w^H w.
     """
-    return -2 * np.vecdot(rows, rows @ (slopes.conj().mT @ unitary)).imag
+    return -2 * np.vecdot(rows, rows @ (slopes.conj().T @ unitary)).imag
 
 
 def haar_unitary(num_modes: int, rng: np.random.Generator) -> ComplexArray:

@@ -14,6 +14,7 @@ from .._checks import (
     as_outcome,
     as_positive,
     as_unitary,
+    check_circuit_size,
 )
 from .._numerics import fock
 from .._runtime.limits import check_limits, saturate
@@ -80,6 +81,7 @@ class AdaptiveInterferometer:
     ) -> None:
         self._input_state = as_counts(input_state, "input_state")
         modes = len(self._input_state)
+        check_circuit_size(modes, sum(self._input_state))
         if not modes:
             raise ValueError("input_state is empty. Give a photon count for each mode.")
         if not isinstance(stages, list | tuple) or not 1 <= len(stages) <= modes + 1:

@@ -75,6 +75,7 @@ def test_stages_are_private_copies():
         (([], (1, 0)), "stages must be a list of 1 to 3"),
         (([None], (1, -1)), "input_state.*-1"),
         (([None], (0.5, 1)), r"input_state.*0\.5"),
+        (([None], (10**9,)), "too many"),
         (([None], ()), "input_state is empty"),
         (([None] * 3, (1, 0), (0, 0)), "measured_modes"),
         (([None] * 2, (1, 0), (2,)), "measured_modes"),

@@ -187,6 +187,20 @@ def test_near_the_dip_entries_are_right_or_refused(route, offset):
         assert_close(evaluate(feature_map, route, x)[0, 1], expected, atol=1e-9)
 
 
+def test_one_rare_row_among_many_moves_the_matrix_to_the_stable_route():
+    mixer = haar_unitary(19, np.random.default_rng(0))
+
+    def build(x):
+        turn = beam_splitter(x[1], modes=(1, 10), num_modes=19)
+        first = beam_splitter(x[0], num_modes=20)
+        return AdaptiveInterferometer([first, mixer @ turn], (1,) * 4 + (0,) * 16)
+
+    feature_map, x = CustomFeatureMap(build, 2, outcome=(1,)), 0.1 * rows(1100)
+    assert kernel_of(feature_map).cost(x).route == "permanents"
+    x[700, 0] = np.pi / 4 + 1e-4
+    assert_close(evaluate(feature_map, "auto", x), np.cos(x[:, 1:] - x[:, 1]) ** 2, atol=1e-9)
+
+
 @each_route
 def test_weak_coupling_costs_no_digits(route):
     def build(x, coupling):

@@ -36,7 +36,7 @@ def test_a_worker_may_die_midway(client):
 
     def submit_and_kill(*task):
         submitted.append(submit(*task))
-        if len(submitted) == 30:
+        if len(submitted) == 12:
             submitted[0].result()
             os.kill(victim, signal.SIGKILL)
         return submitted[-1]
@@ -44,5 +44,5 @@ def test_a_worker_may_die_midway(client):
     executor.submit = submit_and_kill
     with settings(executor=executor):
         found = KERNEL.evaluate(x)
-    assert len(submitted) > 50 and victim not in client.run(os.getpid).values()
+    assert len(submitted) > 24 and victim not in client.run(os.getpid).values()
     assert_close(found, KERNEL.evaluate(x))
