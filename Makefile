@@ -2,7 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test quick lint docs wheel tutorials benchmarks
+.PRECIOUS: $(VENV)/.%
+.PHONY: demo test quick lint docs test-torch wheel tutorials benchmarks
 
 demo: $(VENV)/.core
 	$(BIN)/python tutorials/demo.py
@@ -12,6 +13,10 @@ test: lint docs
 
 quick: lint
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+
+test-torch: $(VENV)/.dev
+	$(BIN)/pip install -q torch==2.13.0
+	$(BIN)/pytest tests/with_torch
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -23,6 +28,7 @@ docs: $(VENV)/.dev
 	$(BIN)/sphinx-build -q -W --keep-going docs build/html
 
 wheel: $(VENV)/.dev
+	rm -rf dist
 	$(BIN)/python -m build --wheel
 
 tutorials: $(VENV)/.tutorials

@@ -67,7 +67,7 @@ def gates(columns: ComplexArray, modes: Sequence[int], *, phases: bool = True) -
                 rest[row - 1 : row + 1] = inverse @ rest[row - 1 : row + 1]
                 # Pairs ascend: on a pure state, BSgate is silently wrong if its second mode is 0.
                 commands.append((ops.BSgate(theta, phi), (modes[row - 1], modes[row])))
-        if phases and (angle := cmath.phase(rest[column, column])):
+        if phases and abs(angle := cmath.phase(rest[column, column])) > 1e-15:  # not mere rounding
             commands.append((ops.Rgate(angle), (modes[column],)))
     return commands[::-1]
 

@@ -81,9 +81,10 @@ def check_limits(job: str, seconds: float, num_bytes: float, remedy: str) -> Non
     """Raise `TooLargeError`, with the estimated cost and `remedy`, if a job is past the limits."""
     if not within_limits(seconds, num_bytes):
         limits = current.get()
+        parts = (seconds, 1, "s on one core"), (num_bytes, GIB, "GiB")
+        cost = " and ".join(f"{saturate(n) / unit:.2g} {name}" for n, unit, name in parts if n)
         raise TooLargeError(
-            f"{job} would take about {saturate(seconds):.2g} s on one core and "
-            f"{saturate(num_bytes) / GIB:.2g} GiB; the limits are {limits.max_seconds:g} s and "
+            f"{job} would take about {cost}; the limits are {limits.max_seconds:g} s and "
             f"{limits.max_bytes / GIB:.3g} GiB. {remedy} "
             "qml_adaptive_lo.settings(max_seconds=, max_bytes=) moves the limits."
         )

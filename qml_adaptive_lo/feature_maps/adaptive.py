@@ -30,7 +30,7 @@ class AdaptiveLinearOpticsFeatureMap(FeatureMap):
     each mode. The phases are linear in the data and in the counts so far, so the stages after a
     measurement depend on both. Near `center`, the kernel is close to
 
-        exp(-bandwidth^2 |x - y|^2 / feature_dimension)
+        ``exp(-bandwidth^2 |x - y|^2 / feature_dimension)``
 
     which by default is scikit-learn's RBF kernel on standardised data. For data on any other
     scale, call `calibrate`.

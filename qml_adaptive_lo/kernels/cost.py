@@ -71,10 +71,13 @@ def cost_report(
     """Report on the rows of one side against themselves, or against those of a second."""
     if not all(map(len, sides)):
         raise ValueError("A cost needs at least one row on each side; got an empty table.")
-    left, *right = (feature_map.table(rows, "x_vec").census for rows in sides)
+    tables = [
+        feature_map.table(rows, name) for rows, name in zip(sides, ("x_vec", "y_vec"), strict=False)
+    ]
+    left, *right = (table.census for table in tables)
     plan = estimate_plan(routes, left, right[0] if right else None)
     shapes = [shape for side in (left, *right) for signature in side for shape in signature]
-    seconds, runs = plan.seconds, math.nan
+    seconds, runs = plan.seconds + sum(table.seconds for table in tables), math.nan
     slowest = max(map(probability_seconds, shapes))
     if feature_map.outcome != "all" and slowest <= _SAMPLE_SECONDS:
         count = min(_SAMPLE_ROWS, int(_SAMPLE_SECONDS / max(slowest, 1e-6)))

@@ -37,7 +37,7 @@ from .gradients import Objective, value_and_gradient
 class AdaptiveLinearOpticsKernel(Versioned, TrainableKernel, BaseEstimator):
     """The overlap between the states that an adaptive interferometer leaves (Eq. 39).
 
-        K(x, y) = |<psi_p(x)|psi_q(y)>|^2 / (Pr[p] Pr[q])
+        ``K(x, y) = |<psi_p(x)|psi_q(y)>|^2 / (Pr[p] Pr[q])``
 
     Pass it to ``QSVC(quantum_kernel=...)``, or wherever Qiskit Machine Learning takes a kernel. On
     an exact back end with no shots, every entry is within 1e-9 of the truth.

@@ -75,7 +75,7 @@ class DifferentiableLoss(KernelLoss):
 class AlignmentLoss(DifferentiableLoss):
     """One minus the centred alignment between the kernel and the labels (Cortes et al., 2012).
 
-        L = 1 - <Kc, Yc> / (|Kc| |Yc|)
+        ``L = 1 - <Kc, Yc> / (|Kc| |Yc|)``
 
     Y is 1 for two rows of one class and 0 otherwise, or y y^T if the labels are not whole numbers.
     The suffix c stands for centring of the rows and columns.
@@ -106,7 +106,7 @@ class AlignmentLoss(DifferentiableLoss):
 class SVMLoss(DifferentiableLoss):
     """The optimum of the dual SVM problem (Eq. 22), summed over all pairs of classes.
 
-        L = sum_i |a_i| - a^T K a / 2,    dL/dK = -a a^T / 2
+        ``L = sum_i |a_i| - a^T K a / 2,    dL/dK = -a a^T / 2``
 
     These are the problems that QSVC solves. For two classes it equals Qiskit's ``SVCLoss``, which
     is wrong for more.

@@ -74,7 +74,7 @@ def joint_distribution(circuit: Any) -> dict[tuple[Counts, Counts], float]:
 
 
 def density_matrix(circuit: Any, kept: Sequence[Sequence[int]]) -> ComplexArray:
-    """Return the sum of |psi_p><psi_p| over the `kept` outcomes, on 0 to n photons."""
+    """Return the sum of ``|psi_p><psi_p|`` over the `kept` outcomes, on 0 to n photons."""
     modes = len(circuit.input_state) - len(circuit.measured_modes)
     basis = [s for photons in range(sum(circuit.input_state) + 1) for s in patterns(modes, photons)]
     states = [state(circuit, outcome) for outcome in kept]
