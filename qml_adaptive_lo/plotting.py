@@ -62,8 +62,8 @@ def plot_distribution(
         )
     values, patterns = as_reals(list(distribution.values()), "distribution"), list(distribution)
     shown = np.sort(np.argsort(-values, kind="stable")[: as_integer(most, "most", 1)])
-    names = [" ".join(map(str, as_counts(patterns[i], "A pattern"))) for i in shown]
-    ax = axes_for(ax, max(4.0, 1 + 0.25 * len(shown)), 3.0)
+    names = [",".join(map(str, as_counts(patterns[i], "A pattern"))) for i in shown]
+    ax = axes_for(ax, max(4.0, 1 + 0.35 * len(shown)), 3.0)
     ax.bar(range(len(shown)), values[shown], color=LIGHT)
     ax.set_xticks(range(len(shown)), names, rotation=90 if len("".join(names)) > 30 else 0)
     note = f" (the likeliest {len(shown)} of {len(values)})" if len(shown) < len(values) else ""

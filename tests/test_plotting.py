@@ -44,4 +44,4 @@ def test_the_gram_matrix_is_ordered_by_class_and_labels_stay_text(ax):
 def test_a_distribution_shows_its_likeliest_patterns(ax):
     plot_distribution({(0, 1): 0.5, (1, 0): 0.1, (2, 0): 0.4}, ax, most=2)
     assert [bar.get_height() for bar in ax.patches] == [0.5, 0.4]
-    assert [label.get_text() for label in ax.get_xticklabels()] == ["0 1", "2 0"]
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["0,1", "2,0"]
