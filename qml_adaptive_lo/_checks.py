@@ -141,7 +141,8 @@ def as_reals(data: Any, name: str) -> RealArray:
 
 def as_rows(data: Any, name: str, width: int) -> RealArray:
     """Return data as a (rows, `width`) array. A 1-D input is one row, or none if it is empty."""
-    rows = as_reals(data, name)
+    misfit = getattr(data, "ndim", 0) == 2 and data.shape[1] != width
+    rows = data if misfit else as_reals(data, name)  # refused before it is made dense
     if rows.ndim == 1:
         rows = rows[None] if rows.size else rows.reshape(0, width)
     if rows.ndim != 2:
@@ -177,25 +178,43 @@ def as_gram(data: Any, name: str) -> RealArray:
     return matrix
 
 
-def check_same_columns(x_vec: Any, y_vec: Any) -> None:
-    """Refuse two labelled tables whose columns do not line up."""
-    left, right = _column_names(x_vec), _column_names(y_vec)
-    if left is None or right is None or left == right:
-        return
-    for position, (ours, theirs) in enumerate(zip(left, right, strict=False)):
+def as_labels(labels: Any, name: str) -> np.ndarray:
+    """Return labels as a flat array of text or of numbers, none of them missing."""
+    values = _as_array(labels, name)
+    if values.ndim == 0 or values.size != len(values):
+        raise ValueError(f"{name} must hold one label for each row; got shape {values.shape}.")
+    if values.dtype.kind not in "biuf":
+        entries = np.asarray(labels, dtype=object).ravel().tolist()  # NumPy turns NaN into "nan"
+        text = [isinstance(entry, str | bytes) for entry in entries]
+        if any(text) and not all(text):
+            row = text.index(False)
+            raise ValueError(
+                f"{name}[{row}] is {entries[row]!r}, but other labels are text. Fill it in with "
+                "text, or drop its row."
+            )
+        values = np.array(entries)
+    if values.dtype.kind not in "SU":
+        as_reals(values.ravel(), name)
+    return values.ravel()
+
+
+def column_names(data: Any) -> tuple[Any, ...]:
+    """Return the labels of a DataFrame's columns, and none for other data."""
+    if hasattr(data, "columns"):
+        return tuple(data.columns)
+    if hasattr(data, "iloc") and all(isinstance(label, str) for label in data.index):
+        return tuple(data.index)  # one row of a DataFrame
+    return ()
+
+
+def check_columns(data: Any, name: str, expected: tuple[Any, ...], source: str) -> None:
+    """Refuse a labelled table whose columns do not line up with those of `source`."""
+    for position, (ours, theirs) in enumerate(zip(column_names(data), expected, strict=False)):
         if ours != theirs:
             raise ValueError(
-                f"Column {position} is {ours!r} in x_vec but {theirs!r} in y_vec. Give both the "
-                f"same columns in the same order: {reprlib.repr(right)}."
+                f"Column {position} is {ours!r} in {name} but {theirs!r} in {source}. Give both "
+                f"the same columns in the same order: {reprlib.repr(list(expected))}."
             )
-
-
-def _column_names(data: Any) -> list[Any] | None:
-    if hasattr(data, "columns"):
-        return list(data.columns)
-    if hasattr(data, "iloc") and all(isinstance(label, str) for label in data.index):
-        return list(data.index)  # one row of a DataFrame
-    return None
 
 
 def _is_number(value: Any) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.metrics.pairwise import rbf_kernel
 
-from ._checks import as_gram, as_positive, as_rows
+from ._checks import as_gram, as_positive
 from ._runtime.limits import check_eigenproblem
 from ._types import RealArray
 from .feature_maps import FeatureMap
@@ -54,7 +54,8 @@ class Diagnosis(NamedTuple):
 def diagnose(kernel: AdaptiveLinearOpticsKernel, X: ArrayLike, y: ArrayLike) -> Diagnosis:
     """Run every diagnostic, beside the kernel of ``SVC(kernel="rbf", gamma="scale")``.
 
-    The time grows as the cube of the rows, and a thousand of them are plenty.
+    Both kernels see the rows after the map's calibration. The time grows as the cube of the rows,
+    and a thousand of them are plenty.
 
     Examples
     --------
@@ -65,11 +66,11 @@ def diagnose(kernel: AdaptiveLinearOpticsKernel, X: ArrayLike, y: ArrayLike) -> 
     >>> diagnose(AdaptiveLinearOpticsKernel(feature_map=feature_map), X, y).alignment[0] > 0.6
     True
     """
-    rows = as_rows(X, "X", kernel.num_features)
-    encode_labels(y, len(rows))
+    rows = kernel.feature_map.checked_rows(X, "X")
+    encode_labels(y, len(rows), "y")
     check_eigenproblem(len(rows), "Diagnose a sample of the rows.")
-    ours = kernel.evaluate(rows)
-    rbf = rbf_kernel(rows, gamma=1 / (rows.shape[1] * rows.var() or 1.0))
+    ours, scaled = kernel.evaluate(rows), kernel.feature_map.standardized(rows)
+    rbf = rbf_kernel(scaled, gamma=1 / (scaled.shape[1] * scaled.var() or 1.0))
     means, spreads = zip(concentration(ours), concentration(rbf), strict=True)
     return Diagnosis(
         (alignment(ours, y), alignment(rbf, y)),
@@ -84,7 +85,7 @@ def diagnose(kernel: AdaptiveLinearOpticsKernel, X: ArrayLike, y: ArrayLike) -> 
 def alignment(matrix: ArrayLike, y: ArrayLike) -> float:
     """Return the centred alignment with the labels: 1 is perfect, and 0 is uninformative."""
     gram = as_gram(matrix, "matrix")
-    return 1 - misalignment(encode_labels(y, len(gram)), gram)[0]
+    return 1 - misalignment(encode_labels(y, len(gram), "y"), gram)[0]
 
 
 def concentration(matrix: ArrayLike) -> Concentration:
@@ -130,6 +131,4 @@ def geometric_difference(
 
 def heralding_probabilities(feature_map: FeatureMap, X: ArrayLike) -> RealArray:
     """Return Pr[p] for each row. A device discards all other runs."""
-    return outcome_probabilities(
-        checked_map(feature_map), as_rows(X, "X", feature_map.feature_dimension)
-    )
+    return outcome_probabilities(feature_map, checked_map(feature_map).checked_rows(X, "X"))

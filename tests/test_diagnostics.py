@@ -47,3 +47,12 @@ def test_a_diagnosis_shows_badly_scaled_data():
 def test_a_matrix_that_is_not_a_training_matrix_is_refused():
     with pytest.raises(ValueError, match=r"symmetric.*\(30, 2\)"):
         diagnostics.effective_dimension(X)
+
+
+def test_the_rbf_baseline_gets_the_same_calibration():
+    raw = X * [1000, 0.01] + 7
+    found, expected = (
+        diagnose(kernel_of(small_map().calibrate(raw)), raw, y),
+        diagnose(kernel_of(), X, y),
+    )
+    assert_close(np.hstack(found), np.hstack(expected), atol=1e-8)

@@ -107,7 +107,7 @@ def incoherent_bound(u: ComplexArray, p: BranchShape, u_permanents: ComplexArray
     """
     _, kept = _splits(p)
     per_c = permanents(_c(u, u, p.num_measurements)[..., kept[:, :, None], kept[:, None, :]])
-    return (abs(u_permanents) * np.sqrt(abs(per_c))).sum(axis=-1) ** 2 / float(p.factorials)
+    return np.vecdot(np.abs(u_permanents), np.sqrt(np.abs(per_c))) ** 2 / float(p.factorials)
 
 
 def single_permanent(

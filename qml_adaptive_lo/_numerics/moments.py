@@ -9,6 +9,8 @@ For one measurement of single photons, the first line is c! times an elementary 
 polynomial. The second line alternates, so its rounding error is returned beside it.
 """
 
+import math
+from decimal import Decimal, localcontext
 from typing import Any
 
 import numpy as np
@@ -31,6 +33,20 @@ def moment_probabilities(
     weights = signs * (comb(orders, outcome) * factorial(orders)).prod(axis=1)
     terms = np.array([_diagonal(u, photons, starts, up) for u in rows]) * weights
     return terms.sum(axis=1), np.finfo(float).eps * total * abs(terms).sum(axis=1)
+
+
+def one_mode_probability(intensities: RealArray, photons: IntArray, count: int) -> float:
+    """Return Pr[p] for one measured row, in as many digits as its terms of up to 3^n need."""
+    with localcontext(prec=30 + int(photons.sum()) // 2):
+        product = np.array([Decimal(1)])
+        for weight, t in zip(map(Decimal, intensities.tolist()), photons.tolist(), strict=True):
+            terms = [math.comb(t, j) * weight**j / math.factorial(j) for j in range(1, t + 1)]
+            product = np.convolve(product, np.array([Decimal(1), *terms]))
+        total, factor = Decimal(0), Decimal(math.factorial(count))
+        for c in range(count, len(product)):
+            total += factor * product[c]
+            factor = -factor * (c + 1) ** 2 / (c + 1 - count)
+        return float(total)
 
 
 @compiled

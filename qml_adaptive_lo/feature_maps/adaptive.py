@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._checks import as_rows
+from .._checks import as_rows, column_names
 from .._runtime.memo import Memo
 from .._types import ComplexArray, Counts, IntArray, RealArray
 from ..optics import AdaptiveInterferometer
@@ -50,8 +50,8 @@ class AdaptiveLinearOpticsFeatureMap(FeatureMap):
         Multiplies the data, so a larger value gives a narrower kernel.
     seed : int
         Fixes the mixers, the encoding and the default feed-forward.
-    center : float or array of `feature_dimension` floats
-        Subtracted from the data.
+    center, spread : float or array of `feature_dimension` floats
+        The data becomes ``(x - center) / spread``. A feature whose spread is 0 is ignored.
     reps : int, optional
         Each stage has ``2 * reps`` layers. By default, enough for five phases per feature.
     input_state : sequence of int, optional
@@ -71,6 +71,7 @@ class AdaptiveLinearOpticsFeatureMap(FeatureMap):
 
     bandwidth: float | RealArray
     center: float | RealArray
+    spread: float | RealArray
     weights: RealArray | None
     _architecture: Architecture
     _drawn: Layers | None
@@ -85,6 +86,7 @@ class AdaptiveLinearOpticsFeatureMap(FeatureMap):
         bandwidth: float | ArrayLike = 1.0,
         seed: int = 0,
         center: float | ArrayLike = 0.0,
+        spread: float | ArrayLike = 1.0,
         reps: int | None = None,
         input_state: Sequence[int] | None = None,
         num_measurements: int | None = None,
@@ -97,43 +99,53 @@ class AdaptiveLinearOpticsFeatureMap(FeatureMap):
         """A copy of the weights in force: `weights`, or the defaults."""
         return self._weights.copy()
 
+    @property
+    def setup_cost(self) -> tuple[float, float]:
+        """The estimated seconds and bytes to build the matrices, unless that is done."""
+        return self._architecture.setup_cost if self._drawn is None else (0.0, 0.0)
+
     def calibrate(self, X: ArrayLike, per_feature: bool = True) -> Self:
-        """Set `center` and `bandwidth` for data on any scale, and return the map.
+        """Set `center` and `spread` for data on any scale, and return the map.
 
         Parameters
         ----------
         X : array of shape (rows, feature_dimension)
             The training rows.
         per_feature : bool
-            Whether to standardise each feature. Otherwise they share one bandwidth, which suits
+            Whether to standardise each feature. Otherwise they share one spread, which suits
             features with one unit, such as pixels.
         """
         rows = as_rows(X, "X", self.feature_dimension)
-        if len(rows) < 2 or not (varies := np.ptp(rows, axis=0) > 0).any():
+        if len(rows) < 2 or not (varies := _varies(rows)).any():
             raise ValueError(f"X must have at least two different rows; got shape {rows.shape}.")
-        spread = rows.std(axis=0)
-        shared = float(np.mean(spread**2) ** -0.5)
         # A feature that never varied says nothing, whatever its value in later rows.
-        own = np.divide(1.0, spread, out=np.zeros_like(spread), where=varies)
-        return self.set_params(center=rows.mean(axis=0), bandwidth=own if per_feature else shared)
+        own = rows.std(axis=0) * varies
+        spread = own if per_feature else np.sqrt(np.mean(own**2))
+        self.set_params(center=rows.mean(axis=0), spread=spread)
+        self.__dict__["_columns"] = column_names(X)
+        return self
+
+    def standardized(self, rows: RealArray) -> RealArray:
+        """Return ``(rows - center) / spread`` for checked rows."""
+        return (rows - self.center) * self._gains
 
     def table(self, rows: RealArray, name: str) -> Table:
-        """Describe the branches of checked rows, and remember them for the next matrix."""
-        if callable(self.outcome) or not len(rows):
-            return super().table(rows, name)
-        signature, state = self._signature(rows[0], name), self._architecture.input_state
-        branches = len(rows) * len(signature)
+        """Describe the branches of checked rows, and put off the work on them."""
+        members = self._members(rows, name)
+        census = {signature: len(picks) for signature, picks in members.items()}
+        state = self._architecture.input_state
+        branches = sum(len(signature) * count for signature, count in census.items())
 
-        def groups() -> Sequence[Group]:
-            key, arrays = (
-                (self._layers, signature),
-                [self._features(rows) * self._scales, self._weights],
-            )
-            compute = partial(self._groups, rows, name, range(len(rows)))
-            return _memo.get(key, arrays, 16 * branches * len(state) * sum(state), compute)
+        def compute() -> Sequence[Group]:
+            return [self._group(rows, name, *member) for member in members.items()]
+
+        def remembered() -> Sequence[Group]:
+            arrays = [self._features(rows) * self._scales, self._weights, *members.values()]
+            num_bytes = 16 * branches * len(state) * sum(state)
+            return _memo.get((self._layers, list(members)), arrays, num_bytes, compute)
 
         seconds = branches * self._architecture.row_seconds
-        return Table(name, len(rows), {signature: len(rows)}, groups, seconds)
+        return Table(name, len(rows), census, remembered, seconds)
 
     def pull_back(
         self, rows: RealArray, group: Group, slopes: Sequence[ComplexArray]
@@ -150,7 +162,7 @@ class AdaptiveLinearOpticsFeatureMap(FeatureMap):
         d_phases, d_weights = (np.sum(part, axis=0) for part in zip(*parts, strict=True))
         d_inputs = d_phases.T @ self._layers.encoding(group.signature)
         d_weights[: self.feature_dimension] = (d_inputs * self._features(rows[group.rows])).sum(0)
-        return d_weights, d_inputs * (self._scales * self.bandwidth)
+        return d_weights, d_inputs * (self._scales * self.bandwidth * self._gains)
 
     def __getstate__(self) -> dict[str, Any]:
         """Save the matrices themselves, since a seed's stream may change between libraries."""
@@ -181,10 +193,16 @@ class AdaptiveLinearOpticsFeatureMap(FeatureMap):
     def _scales(self) -> RealArray:
         return self._weights[: self.feature_dimension]
 
+    @property
+    def _gains(self) -> float | RealArray:
+        return (self.spread > 0) / (self.spread + (self.spread == 0))
+
     def _configure(self, **params: Any) -> None:
         params, architecture = checked_parameters(params)
         if architecture != self.__dict__.get("_architecture"):
             params.update(_architecture=architecture, _drawn=None)
+        if np.ndim(params["center"]) == np.ndim(params["spread"]) == 0:
+            params.update(_columns=())
         self.__dict__.update(params)
 
     def _interferometer(self, row: RealArray) -> AdaptiveInterferometer:
@@ -198,24 +216,25 @@ class AdaptiveLinearOpticsFeatureMap(FeatureMap):
         outcomes = self._outcomes(row, where, self._architecture.num_measurements, sum(state))
         return _shapes(state, outcomes)
 
-    def _groups(self, rows: RealArray, name: str, labels: Sequence[int]) -> Sequence[Group]:
-        members: dict[Signature, Any] = defaultdict(list)
-        if callable(self.outcome):
-            for index, row in enumerate(rows):
-                members[self._signature(row, f"{name}[{labels[index]}]")].append(index)
-        elif len(rows):
-            members[self._signature(rows[0], name)] = np.arange(len(rows))
-        groups, seconds = [], self._architecture.row_seconds
-        for signature, picks in members.items():
-            self._layers.encoding(signature)  # fitted here, and not by each thread
-            phases = partial(self._data_phases, rows, name, signature)
-            groups.append(
-                self._layers.group(np.asarray(picks), phases, self._weights, signature, seconds)
-            )
-        return groups
+    def _members(self, rows: RealArray, name: str) -> dict[Signature, IntArray]:
+        """Sort the rows by the outcomes that they keep."""
+        if len(rows) and not callable(self.outcome):
+            return {self._signature(rows[0], name): np.arange(len(rows))}
+        members = defaultdict(list)
+        for index, row in enumerate(rows):
+            members[self._signature(row, f"{name}[{index}]")].append(index)
+        return {signature: np.array(picks) for signature, picks in members.items()}
+
+    def _group(self, rows: RealArray, name: str, signature: Signature, picks: IntArray) -> Group:
+        self._layers.encoding(signature)  # fitted here, and not by each thread
+        phases, seconds = (
+            partial(self._data_phases, rows, name, signature),
+            self._architecture.row_seconds,
+        )
+        return self._layers.group(picks, phases, self._weights, signature, seconds)
 
     def _features(self, rows: RealArray) -> RealArray:
-        return (rows - self.center) * self.bandwidth
+        return self.standardized(rows) * self.bandwidth
 
     def _data_phases(
         self, rows: RealArray, name: str, signature: Signature, picks: IntArray
@@ -240,4 +259,10 @@ def map_for_data(rows: RealArray, least_modes: int = 0) -> FeatureMap:
     feature_map = AdaptiveLinearOpticsFeatureMap(rows.shape[1])
     if least_modes > len(feature_map._architecture.input_state):
         feature_map.set_params(num_modes=least_modes)
-    return feature_map.calibrate(rows) if np.ptp(rows, axis=0).any() else feature_map
+    return feature_map.calibrate(rows) if _varies(rows).any() else feature_map
+
+
+def _varies(rows: RealArray) -> np.ndarray:
+    """Say which features differ between the rows by more than rounding."""
+    low, high = rows.min(axis=0), rows.max(axis=0)
+    return high - low > 1e-14 * np.maximum(abs(low), abs(high))

@@ -1,7 +1,6 @@
 """What all feature maps share: their outcomes, their parameters and the way they are saved."""
 
 import copy
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
@@ -10,19 +9,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from .._checks import as_counts, as_outcome, as_rows
+from .._checks import as_counts, as_outcome, as_rows, check_columns
 from .._runtime.saving import Versioned
 from .._types import Counts, RealArray
 from ..optics import AdaptiveInterferometer, OverlapCircuit
-from ..optics.branches import Group, Table, all_outcomes
+from ..optics.branches import Table, all_outcomes
 from ..optics.drawing import draw
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Outcome: TypeAlias = Sequence[int] | Callable[[RealArray], Sequence[int]] | Literal["all"]
-
-_SAMPLE_ROWS = 8
 
 
 class FeatureMap(Versioned, BaseEstimator, ABC):
@@ -33,6 +30,7 @@ class FeatureMap(Versioned, BaseEstimator, ABC):
 
     feature_dimension: int
     outcome: Outcome
+    _columns: tuple[Any, ...] = ()  # of the DataFrame that the map was calibrated on
 
     @property
     def num_parameters(self) -> int:
@@ -43,6 +41,21 @@ class FeatureMap(Versioned, BaseEstimator, ABC):
     def weight_values(self) -> RealArray:
         """The trainable weights in force."""
         return np.zeros(0)
+
+    @property
+    def setup_cost(self) -> tuple[float, float]:
+        """The estimated seconds and bytes that the map still needs before its first row."""
+        return 0.0, 0.0
+
+    def checked_rows(self, data: ArrayLike, name: str) -> RealArray:
+        """Return data as clean rows for this map, or say what is wrong with the argument `name`."""
+        rows = as_rows(data, name, self.feature_dimension)
+        check_columns(data, name, self._columns, "the data that the map was calibrated on")
+        return rows
+
+    def standardized(self, rows: RealArray) -> RealArray:
+        """Return checked rows after the map's calibration, if it has any."""
+        return rows
 
     def interferometer(self, x: ArrayLike) -> AdaptiveInterferometer:
         """Return the circuit for one row of data."""
@@ -68,14 +81,9 @@ class FeatureMap(Versioned, BaseEstimator, ABC):
         circuit, outcome = self._selected(np.zeros(self.feature_dimension) if x is None else x, "x")
         return draw(circuit, ax, "x", None if self.outcome == "all" else outcome)
 
+    @abstractmethod
     def table(self, rows: RealArray, name: str) -> Table:
         """Describe the branches of checked rows, and put off most of the work."""
-        if len(rows) <= _SAMPLE_ROWS:
-            return Table.of(name, self._groups(rows, name, range(len(rows))))
-        picks = np.linspace(0, len(rows) - 1, _SAMPLE_ROWS, dtype=int).tolist()
-        sample, scale = self._groups(rows[picks], name, picks), len(rows) / _SAMPLE_ROWS
-        census = {group.signature: math.ceil(len(group.rows) * scale) for group in sample}
-        return Table(name, len(rows), census, lambda: self._groups(rows, name, range(len(rows))))
 
     def set_params(self, **params: Any) -> Self:
         """Change several parameters at once."""
@@ -101,12 +109,8 @@ class FeatureMap(Versioned, BaseEstimator, ABC):
     def _interferometer(self, row: RealArray) -> AdaptiveInterferometer:
         """Return the circuit for a checked row."""
 
-    @abstractmethod
-    def _groups(self, rows: RealArray, name: str, labels: Sequence[int]) -> Sequence[Group]:
-        """Return the branches of `rows`, which errors call ``name[labels[i]]``."""
-
     def _row(self, x: ArrayLike, name: str) -> RealArray:
-        rows = as_rows(x, name, self.feature_dimension)
+        rows = self.checked_rows(x, name)
         if len(rows) != 1:
             raise ValueError(f"{name} must be one row; got {len(rows)}. Call once for each row.")
         return rows[0].copy()

@@ -1,5 +1,6 @@
 """A feature map made of the user's own circuits."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,8 +11,10 @@ from .._checks import as_integer
 from .._runtime.tasks import counted
 from .._types import RealArray
 from ..optics import AdaptiveInterferometer
-from ..optics.branches import Branches, Group
+from ..optics.branches import Branches, Group, Table
 from .base import FeatureMap, Outcome, checked_outcome
+
+_SAMPLE_ROWS = 8
 
 
 class CustomFeatureMap(FeatureMap):
@@ -49,6 +52,15 @@ class CustomFeatureMap(FeatureMap):
     ) -> None:
         self._configure(build=build, feature_dimension=feature_dimension, outcome=outcome)
 
+    def table(self, rows: RealArray, name: str) -> Table:
+        """Size the job from the circuits of a few checked rows, and put off building the rest."""
+        if len(rows) <= _SAMPLE_ROWS:
+            return Table.of(name, self._groups(rows, name, range(len(rows))))
+        picks = np.linspace(0, len(rows) - 1, _SAMPLE_ROWS, dtype=int).tolist()
+        sample, scale = self._groups(rows[picks], name, picks), len(rows) / _SAMPLE_ROWS
+        census = {group.signature: math.ceil(len(group.rows) * scale) for group in sample}
+        return Table(name, len(rows), census, lambda: self._groups(rows, name, range(len(rows))))
+
     def _configure(self, **params: Any) -> None:
         if not callable(params["build"]):
             raise ValueError(
@@ -71,6 +83,8 @@ class CustomFeatureMap(FeatureMap):
         return circuit
 
     def _groups(self, rows: RealArray, name: str, labels: Sequence[int]) -> Sequence[Group]:
+        """Return the branches of `rows`, which errors call ``name[labels[i]]``."""
+
         def branches_of(index: int) -> list[Branches]:
             where, row = f"{name}[{labels[index]}]", rows[index]
             try:

@@ -49,6 +49,15 @@ class Architecture:
         slopes = sum(level * width for level, width in enumerate(self.stage_widths))
         return self.num_features + self.num_phases + self.depth * slopes
 
+    @property
+    def setup_cost(self) -> tuple[float, float]:
+        """The estimated seconds and bytes to draw the matrices and fit an encoding."""
+        features, phases, modes = self.num_features, self.num_phases, len(self.input_state)
+        return (
+            1e-9 * phases * (2 * modes**2 + phases * (modes + features) + 5 * features**2),
+            32.0 * phases * (modes + features) + 80.0 * (phases**2 + features**2),
+        )
+
     @cached_property
     def row_seconds(self) -> float:
         """The estimated time to send one row's photons through the layers."""
@@ -72,8 +81,7 @@ class Layers:
         modes, widths = len(architecture.input_state), architecture.stage_widths
         check_limits(
             f"A feature map with {features} features and {phases} phases on {modes} modes",
-            1e-9 * phases * (2 * modes**2 + phases * (modes + features) + 5 * features**2),
-            32.0 * phases * (modes + features) + 80.0 * (phases**2 + features**2),
+            *architecture.setup_cost,
             "Use fewer modes or reps, or reduce the features first, for example with PCA.",
         )
         rng = np.random.default_rng(architecture.seed)

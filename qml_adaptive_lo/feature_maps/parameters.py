@@ -31,16 +31,15 @@ def checked_parameters(given: dict[str, Any]) -> tuple[dict[str, Any], Architect
         "num_modes": as_optional_integer(given["num_modes"], "num_modes", 1),
         "num_photons": as_integer(given["num_photons"], "num_photons", 1),
         "outcome": checked_outcome(given["outcome"]),
-        "bandwidth": _per_feature(given["bandwidth"], "bandwidth", features),
+        "bandwidth": _factor(given["bandwidth"], "bandwidth", features),
         "seed": as_integer(given["seed"], "seed"),
         "center": _per_feature(given["center"], "center", features),
+        "spread": _factor(given["spread"], "spread", features),
         "reps": as_optional_integer(given["reps"], "reps", 1),
         "input_state": None if state is None else as_counts(state, "input_state"),
         "num_measurements": as_optional_integer(given["num_measurements"], "num_measurements"),
         "weights": None,
     }
-    if np.min(params["bandwidth"]) < 0 or not np.any(params["bandwidth"]):
-        raise ValueError(f"bandwidth must be above 0; got {params['bandwidth']}.")
     architecture = _architecture(params)
     if weights is not None:
         name = "weights (None gives the defaults)"
@@ -59,6 +58,13 @@ def _frozen(array: RealArray) -> RealArray:
 def _per_feature(value: Any, name: str, features: int) -> float | RealArray:
     array = as_reals(value, name)
     return array.item() if np.ndim(value) == 0 else _frozen(as_vector(array, name, features))
+
+
+def _factor(value: Any, name: str, features: int) -> float | RealArray:
+    factor = _per_feature(value, name, features)
+    if np.min(factor) < 0 or not np.any(factor):
+        raise ValueError(f"{name} must be above 0, or 0 for a feature to ignore; got {factor}.")
+    return factor
 
 
 def _architecture(params: dict[str, Any]) -> Architecture:

@@ -44,7 +44,9 @@ class CostReport(NamedTuple):
         Whether those are within the limits.
     device_runs : float
         The mean runs of a lossless device under Algorithm 1, discarded ones included, for the
-        kernel's `shots` or else for one. NaN if no outcome is selected or Pr[p] is out of reach.
+        kernel's `shots` or else for one. NaN if no outcome is selected, or if finding Pr[p] would
+        take over a second, as it does before the first use of a very large map. The time of an
+        estimate then assumes a likely outcome.
     """
 
     num_outcomes: int
@@ -78,14 +80,16 @@ def cost_report(
     plan = estimate_plan(routes, left, right[0] if right else None)
     shapes = [shape for side in (left, *right) for signature in side for shape in signature]
     seconds, runs = plan.seconds + sum(table.seconds for table in tables), math.nan
+    setup_seconds, setup_bytes = feature_map.setup_cost
     slowest = max(map(probability_seconds, shapes))
-    if feature_map.outcome != "all" and slowest <= _SAMPLE_SECONDS:
+    if feature_map.outcome != "all" and max(slowest, setup_seconds) <= _SAMPLE_SECONDS:
         count = min(_SAMPLE_ROWS, int(_SAMPLE_SECONDS / max(slowest, 1e-6)))
         with suppress(TooLargeError), np.errstate(divide="ignore", invalid="ignore"):
             first, *second = (_sampled_probabilities(feature_map, rows, count) for rows in sides)
             runs = expected_runs(first, second[0] if second else None, shots)
             rarest = min(side.min() for side in (first, *second))
             seconds *= max(route.effort(rarest, rarest) for route in plan.routes.values())
+    seconds, num_bytes = seconds + setup_seconds, max(plan.num_bytes, setup_bytes)
     return CostReport(
         max(math.comb(s.num_photons + s.num_measurements, s.num_photons) for s in shapes),
         max(fock.dimension(s.num_measurements, s.num_detected) for s in shapes),
@@ -93,8 +97,8 @@ def cost_report(
         max(s.dimension for s in shapes),
         " and ".join(sorted({route.name for route in plan.routes.values()})),
         seconds,
-        plan.num_bytes,
-        within_limits(seconds, plan.num_bytes),
+        num_bytes,
+        within_limits(seconds, num_bytes),
         runs,
     )
 

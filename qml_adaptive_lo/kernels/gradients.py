@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .._checks import as_reals
 from .._runtime.limits import check_limits
 from .._runtime.tasks import job, row_slices, run_tasks
 from .._types import ComplexArray, IntArray, RealArray
@@ -23,6 +24,17 @@ Objective = Callable[[RealArray], tuple[float, RealArray]]
 
 _BACKWARD = 3.0  # the cost of a backward pass, in forward passes
 _TILES_AT_ONCE = 64
+
+
+def symmetrized(objective: Objective, matrix: RealArray) -> tuple[float, RealArray]:
+    """Call a user's objective on a copy of K, and return its dL/dK as a new, symmetric array."""
+    value, slope = objective(matrix.copy())
+    slope = as_reals(slope, "The objective's dL/dK")
+    if slope.shape != matrix.shape:
+        raise ValueError(
+            f"The objective's dL/dK has shape {slope.shape}. Give it K's shape, {matrix.shape}."
+        )
+    return float(value), (slope + slope.T) / 2
 
 
 def value_and_gradient(
@@ -84,10 +96,9 @@ def _panel_slopes(
             for side, block, position in ((sides[0], tile.left, 0), (sides[-1], tile.right, 1)):
                 whole, slopes = side[block.group.signature]
                 first = int(whole.rows.searchsorted(block.group.rows[0]))
+                span = slice(first, first + len(block.group.rows))
                 for pair in result:
-                    slopes[pair[position]][first : first + len(block.group.rows)] += pair[
-                        2 + position
-                    ]
+                    slopes[pair[position]][span] += pair[2 + position]
     for side in sides:
         yield from side.values()
 

@@ -3,6 +3,7 @@
 import copy
 import secrets
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,10 +16,10 @@ from .._checks import (
     as_n_jobs,
     as_optional_integer,
     as_reals,
-    as_rows,
     as_shots,
     as_vector,
-    check_same_columns,
+    check_columns,
+    column_names,
 )
 from .._runtime.limits import check_eigenproblem
 from .._runtime.saving import Versioned
@@ -31,7 +32,7 @@ from ..optics.gram import gram_matrix
 from ..optics.routes import Estimate, Route, seeded_rng
 from . import shots as counting
 from .cost import CostReport, cost_report
-from .gradients import Objective, value_and_gradient
+from .gradients import Objective, symmetrized, value_and_gradient
 
 
 class AdaptiveLinearOpticsKernel(Versioned, TrainableKernel, BaseEstimator):
@@ -129,7 +130,7 @@ class AdaptiveLinearOpticsKernel(Versioned, TrainableKernel, BaseEstimator):
         return Estimate(value, np.zeros_like(value) if error is None else error, runs)
 
     def cost(self, x_vec: ArrayLike, y_vec: ArrayLike | None = None) -> CostReport:
-        """Say what `evaluate` would cost, in about a second at most, even if it would be refused.
+        """Say what `evaluate` would cost, even if it would be refused.
 
         Examples
         --------
@@ -180,11 +181,12 @@ class AdaptiveLinearOpticsKernel(Versioned, TrainableKernel, BaseEstimator):
         """
         weights = self.parameter_values
         if isinstance(parameter_values, Mapping):
-            places = {parameter: i for i, parameter in enumerate(self.training_parameters)}
-            if unknown := [key for key in parameter_values if key not in places]:
+            # By name, so that the parameters of a clone or of a saved kernel serve too.
+            places = {str(parameter): i for i, parameter in enumerate(self.training_parameters)}
+            if unknown := [key for key in parameter_values if str(key) not in places]:
                 raise ValueError(f"{unknown[0]!r} is not one of this kernel's training_parameters.")
             values = as_reals(list(parameter_values.values()), "parameter_values")
-            weights[[places[key] for key in parameter_values]] = values
+            weights[[places[str(key)] for key in parameter_values]] = values
         else:
             weights = as_vector(parameter_values, "parameter_values", len(weights))
         if len(weights):
@@ -193,25 +195,18 @@ class AdaptiveLinearOpticsKernel(Versioned, TrainableKernel, BaseEstimator):
     def differentiate(self, x_vec: ArrayLike, objective: Objective) -> tuple[float, RealArray]:
         """Return any loss of the training matrix, and its gradient by the weights.
 
-        `objective` maps the matrix K to the loss and to a new, symmetric array dL/dK. Reverse mode
-        runs through the native routes, whichever exact back end is set.
+        `objective` maps the matrix K to the loss and the array dL/dK. Reverse mode runs through the
+        native routes, whichever exact back end is set.
         """
-        exact = all(route.exact for route in self._check()) and self.shots is None
-        if not (exact and isinstance(self.feature_map, AdaptiveLinearOpticsFeatureMap)):
-            raise ValueError(
-                "Gradients need an AdaptiveLinearOpticsFeatureMap, an exact back end and "
-                f"shots=None; got {self!r}. Train such a kernel, then change its settings."
-            )
-        native = self.backend if isinstance(self.backend, NativeBackend) else NativeBackend()
-        rows, routes = as_rows(x_vec, "x_vec", self.num_features), native.routes(None, 0)
-        return value_and_gradient(self.feature_map, routes, rows, objective, self.n_jobs)
+        rows = self.feature_map.checked_rows(x_vec, "x_vec")
+        return self._differentiate(rows, partial(symmetrized, objective))
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters, nested ones too. If any is refused, none is changed."""
         trial = copy.copy(self)
-        for owner in ("feature_map", "backend"):
+        for owner, resolve in (("feature_map", checked_map), ("backend", get_backend)):
             if any(name.startswith(f"{owner}__") for name in params):
-                setattr(trial, owner, copy.copy(params.pop(owner, getattr(self, owner))))
+                setattr(trial, owner, copy.copy(resolve(params.pop(owner, getattr(self, owner)))))
         BaseEstimator.set_params(trial, **params)._check()
         self.__dict__.update(trial.__dict__)
         return self
@@ -238,6 +233,18 @@ class AdaptiveLinearOpticsKernel(Versioned, TrainableKernel, BaseEstimator):
             )
         return routes
 
+    def _differentiate(self, rows: RealArray, objective: Objective) -> tuple[float, RealArray]:
+        """Differentiate an objective that leaves K alone, and returns a new, symmetric dL/dK."""
+        exact = all(route.exact for route in self._check()) and self.shots is None
+        if not (exact and isinstance(self.feature_map, AdaptiveLinearOpticsFeatureMap)):
+            raise ValueError(
+                "Gradients need an AdaptiveLinearOpticsFeatureMap, an exact back end and "
+                f"shots=None; got {self!r}. Train such a kernel, then change its settings."
+            )
+        native = self.backend if isinstance(self.backend, NativeBackend) else NativeBackend()
+        routes = native.routes(None, 0)
+        return value_and_gradient(self.feature_map, routes, rows, objective, self.n_jobs)
+
     def _draw_seed(self) -> int:
         seed = as_optional_integer(self.seed, "seed")
         return secrets.randbits(63) if seed is None else seed
@@ -246,11 +253,11 @@ class AdaptiveLinearOpticsKernel(Versioned, TrainableKernel, BaseEstimator):
         self, x_vec: ArrayLike, y_vec: ArrayLike | None
     ) -> tuple[RealArray, RealArray | None]:
         """Check both arguments. The second comes back as None if it is the first again."""
-        x = as_rows(x_vec, "x_vec", self.num_features)
+        x = self.feature_map.checked_rows(x_vec, "x_vec")
         if y_vec is None or y_vec is x_vec:
             return x, None
-        check_same_columns(x_vec, y_vec)
-        y = as_rows(y_vec, "y_vec", self.num_features)
+        check_columns(x_vec, "x_vec", column_names(y_vec), "y_vec")
+        y = self.feature_map.checked_rows(y_vec, "y_vec")
         return x, None if np.array_equal(x, y) else y
 
     def _estimate(self, x_vec: ArrayLike, y_vec: ArrayLike | None) -> Estimate:

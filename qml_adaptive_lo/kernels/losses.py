@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from qiskit_machine_learning.utils.loss_functions import KernelLoss
 from sklearn.svm import SVC
-from sklearn.utils import column_or_1d
-from sklearn.utils.multiclass import type_of_target
 
-from .._checks import as_optional_integer, as_positive, as_rows
+from .._checks import as_labels, as_optional_integer, as_positive
 from .._types import RealArray
 from .kernel import AdaptiveLinearOpticsKernel
+
+_MOST_NUMBERED_CLASSES = 30
 
 
 class DifferentiableLoss(KernelLoss):
@@ -45,7 +45,7 @@ class DifferentiableLoss(KernelLoss):
     ) -> tuple[float, RealArray]:
         """Return the loss and its gradient, at a cost independent of the number of weights."""
         kernel, rows, targets = self._batch(parameter_values, quantum_kernel, data, labels)
-        return kernel.differentiate(rows, partial(self._objective, targets))
+        return kernel._differentiate(rows, partial(self._objective, targets))
 
     @abstractmethod
     def _targets(self, labels: ArrayLike, count: int) -> np.ndarray:
@@ -64,7 +64,7 @@ class DifferentiableLoss(KernelLoss):
             )
         kernel = copy.copy(kernel)
         kernel.assign_training_parameters(weights)
-        rows = as_rows(data, "data", kernel.num_features)
+        rows = kernel.feature_map.checked_rows(data, "data")
         targets = self._targets(labels, len(rows))
         if self.batch_size is None or self.batch_size >= len(rows):
             return kernel, rows, targets
@@ -146,18 +146,23 @@ class SVMLoss(DifferentiableLoss):
         return float(abs(duals).sum() + np.vdot(slope, matrix)), slope
 
 
-def encode_labels(labels: ArrayLike, count: int) -> np.ndarray:
+def encode_labels(labels: ArrayLike, count: int, name: str = "labels") -> np.ndarray:
     """Return class indices, or floats for a continuous target."""
-    values = column_or_1d(np.asarray(labels))
+    values = as_labels(labels, name)
     if len(values) != count:
-        raise ValueError(f"labels has {len(values)} entries for {count} rows. Give one for each.")
-    kind = type_of_target(values, "labels")
+        raise ValueError(f"{name} has {len(values)} entries for {count} rows. Give one for each.")
     distinct, indices = np.unique(values, return_inverse=True)
     if len(distinct) < 2:
+        raise ValueError(f"{name} must hold two different values; got {distinct.tolist()}.")
+    if values.dtype.kind == "f" and (distinct % 1).any():
+        return values.astype(float)
+    if values.dtype.kind not in "SU" and len(distinct) > _MOST_NUMBERED_CLASSES:
         raise ValueError(
-            f"labels must hold at least two different values; got {distinct.tolist()}."
+            f"{name} holds {len(distinct)} different whole numbers, which could be classes or a "
+            "regression target. Pass classes as text, with astype(str), or standardise a target, "
+            "with sklearn.preprocessing.scale."
         )
-    return values.astype(float) if kind == "continuous" else indices
+    return indices
 
 
 def misalignment(targets: np.ndarray, matrix: RealArray) -> tuple[float, RealArray]:

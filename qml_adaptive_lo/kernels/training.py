@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from numpy.typing import ArrayLike
-from qiskit_machine_learning.optimizers import OptimizerResult
+from qiskit_machine_learning.optimizers import Optimizer, OptimizerResult
 
 from .._checks import as_integer, as_positive, as_reals
 from .._numerics.adam import adam
@@ -55,11 +55,12 @@ def train_kernel(
     X: ArrayLike,
     y: ArrayLike,
     loss: DifferentiableLoss | None = None,
-    optimizer: GradientOptimizer | None = None,
+    optimizer: GradientOptimizer | Optimizer | None = None,
 ) -> AdaptiveLinearOpticsKernel:
     """Return a copy of the kernel with trained weights, starting from those in force.
 
-    By default the loss is ``SVMLoss(batch_size=512)``.
+    By default the loss is ``SVMLoss(batch_size=512)``, and the optimiser is `GradientOptimizer`.
+    Qiskit's optimisers work too, without gradients.
 
     Examples
     --------
@@ -75,7 +76,7 @@ def train_kernel(
     loss = loss or SVMLoss(batch_size=512)
     bound = partial(loss.evaluate, quantum_kernel=kernel, data=X, labels=y)
     trained = copy.copy(kernel)
-    trained.assign_training_parameters(
-        (optimizer or GradientOptimizer())(bound, kernel.parameter_values).x
-    )
+    optimizer = optimizer or GradientOptimizer()
+    minimize = optimizer.minimize if isinstance(optimizer, Optimizer) else optimizer
+    trained.assign_training_parameters(minimize(bound, kernel.parameter_values).x)
     return trained

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._checks import as_integer, as_n_jobs, as_optional_integer, as_shots
+from .._checks import as_integer, as_labels, as_n_jobs, as_optional_integer, as_shots
 from .._numerics.adam import adam
 from .._runtime.saving import Versioned
 from .._runtime.tasks import counted, job
@@ -124,6 +124,8 @@ class AdaptiveLinearOpticsClassifier(Versioned, ClassifierMixin, BaseEstimator):
     def _fit(self, X: ArrayLike, y: ArrayLike) -> None:
         steps, shots = as_integer(self.max_iter, "max_iter", 1), as_shots(self.shots)
         rng = np.random.default_rng(as_optional_integer(self.seed, "seed"))
+        if y is not None:
+            as_labels(y, "y")  # scikit-learn lets a missing label among text through
         rows, y = validate_data(self, X, y, dtype=np.float64)
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
@@ -134,6 +136,7 @@ class AdaptiveLinearOpticsClassifier(Versioned, ClassifierMixin, BaseEstimator):
             self.feature_map_: FeatureMap = map_for_data(rows, least_modes=classes + 1)
         else:
             self.feature_map_ = copy.copy(checked_map(self.feature_map))
+            self.feature_map_.checked_rows(X, "X")
         model = self.model_ = ExplicitModel(
             self.feature_map_, rows[0], classes, self.binning, self.sharpness
         )

@@ -72,11 +72,18 @@ class AdaptiveLinearOpticsNystroem(
         check_eigenproblem(count, "Lower n_components.")
         rng = np.random.default_rng(as_optional_integer(self.seed, "seed"))
         kernel = clone(self.kernel or AdaptiveLinearOpticsKernel(feature_map=map_for_data(rows)))
-        landmarks = rows[rng.choice(len(rows), count, replace=False)]
+        landmarks = kernel.feature_map.checked_rows(X, "X")[
+            rng.choice(len(rows), count, replace=False)
+        ]
         matrix, errors, _ = kernel.estimate(landmarks)
         values, vectors = np.linalg.eigh(matrix)
         # Directions weaker than the noise in the matrix would only amplify that noise.
         kept = values > max(1e-10 * values[-1], 2 * np.linalg.norm(errors) / np.sqrt(count))
+        if not kept.any():
+            raise ValueError(
+                f"The landmarks' matrix is lost in its own noise, with errors up to "
+                f"{errors.max():.2g}. Give the kernel more shots, or more accuracy."
+            )
         self.__dict__ = trial.__dict__
         self.kernel_, self.components_, self._n_features_out = kernel, landmarks, count
         self.normalization_ = vectors[:, kept] / np.sqrt(values[kept]) @ vectors[:, kept].T

@@ -118,7 +118,7 @@ def mesh_gradient(unitary: ComplexArray, rows: ComplexArray, slopes: ComplexArra
 def haar_unitary(num_modes: int, rng: np.random.Generator) -> ComplexArray:
     """Draw a unitary uniformly."""
     q, r = np.linalg.qr(rng.standard_normal((num_modes, 2 * num_modes)).view(np.complex128))
-    return q * np.sign(r.diagonal())
+    return np.asarray(q * np.sign(r.diagonal()), dtype=np.complex128)
 
 
 def _angle(value: Any, name: str) -> float:

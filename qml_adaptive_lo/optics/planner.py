@@ -99,7 +99,7 @@ def _checked_plan(routes: Sequence[Route], left: Census, right: Census | None) -
         job = (
             f"A {rows} x {columns} matrix at {shape.num_photons} photons in {shape.num_modes} modes"
         )
-        remedy = _remedy(left, right, rows * columns)
+        remedy = _remedy(plan, left, right, rows * columns)
         if plan.seconds == math.inf:
             raise TooLargeError(f"{job} is beyond this back end, whatever the limits. {remedy}")
         check_limits(job, plan.seconds, plan.num_bytes, remedy)
@@ -115,12 +115,14 @@ def check_comparable(sizes: Iterable[tuple[int, int]]) -> None:
         )
 
 
-def _remedy(left: Census, right: Census | None, entries: int) -> str:
+def _remedy(plan: Plan, left: Census, right: Census | None, entries: int) -> str:
     if not within_limits(0.0, 8.0 * entries):
         return "Pass fewer rows at a time, or use AdaptiveLinearOpticsNystroem."
     native = estimate_plan(EXACT_ROUTES, left, right)
     if within_limits(native.seconds, native.num_bytes):
         return 'The exact backend="native" can run it.'
+    if any(route.name == "gurvits" for route in plan.routes.values()):
+        return "Use fewer rows, or ask for less accuracy with GurvitsBackend(accuracy=...)."
     return 'Use fewer rows or photons, or backend="gurvits", which estimates in polynomial time.'
 
 

@@ -9,11 +9,11 @@ import numpy as np
 from .._numerics import fock
 from .._numerics.gurvits import draw_seconds
 from .._numerics.lanes import WIDTH
-from .._numerics.moments import moment_probabilities
+from .._numerics.moments import moment_probabilities, one_mode_probability
 from .._numerics.permanents import permanents
 from .._runtime.limits import check_limits, saturate, within_limits
 from .._runtime.tasks import checkpoint, job, run_tasks
-from .._types import Counts, RealArray
+from .._types import ComplexArray, Counts, IntArray, RealArray
 from .branches import Branches, BranchShape
 from .estimation import draws_needed, estimate_amplitude, square_radius
 from .exact import MOST_PHOTONS, PermanentRoute, StateRoute
@@ -121,6 +121,9 @@ def _methods(shape: BranchShape) -> list[_Method]:
         entries = saturate(sum(fock.dimension(measured, c) ** 2 for c in range(photons + 1)))
         seconds = _QUICK_SECONDS + 1e-9 * entries * photons * measured
         methods.append(_Method(seconds, 48 * entries, _by_moments))
+    if measured == 1:
+        seconds = 2 * _QUICK_SECONDS + 3e-7 * photons**2 * (1 + photons / 300)
+        methods.append(_Method(seconds, 2.0 * photons**2, _by_long_moments))
     return methods
 
 
@@ -144,8 +147,17 @@ def _by_permanent(branches: Branches) -> RealArray:
 
 
 def _by_moments(branches: Branches) -> RealArray | None:
+    values, errors = moment_probabilities(*_measured_rows(branches), branches.shape.outcome)
+    return values if errors.max() <= _TOLERANCE else None
+
+
+def _by_long_moments(branches: Branches) -> RealArray:
+    (rows, photons), (count,) = _measured_rows(branches), branches.shape.outcome
+    return np.array([one_mode_probability(abs(row[0]) ** 2, photons, count) for row in rows])
+
+
+def _measured_rows(branches: Branches) -> tuple[ComplexArray, IntArray]:
+    """Return the measured rows on each occupied input, and the photons in those inputs."""
     shape = branches.shape
     _, first, photons = np.unique(shape.photon_modes, return_index=True, return_counts=True)
-    rows = np.ascontiguousarray(branches.columns[:, : shape.num_measurements, first])
-    values, errors = moment_probabilities(rows, photons, shape.outcome)
-    return values if errors.max() <= _TOLERANCE else None
+    return np.ascontiguousarray(branches.columns[:, : shape.num_measurements, first]), photons

@@ -77,3 +77,10 @@ def test_it_is_suggested_but_never_chosen_silently():
 def test_bad_settings_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         kernel_of(**options)
+
+
+def test_its_own_refusal_points_to_the_accuracy():
+    kernel = kernel_of(small_map(num_modes=100, num_photons=50))
+    kernel.set_params(backend="gurvits", backend__accuracy=1e-5)
+    with pytest.raises(TooLargeError, match="less accuracy"):
+        kernel.evaluate(rows(30))

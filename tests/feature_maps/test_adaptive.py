@@ -1,12 +1,19 @@
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import assert_close, kernel_of, rows, small_map
 from sklearn import datasets
+from sklearn.base import clone
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 
-from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap, TooLargeError
+from qml_adaptive_lo import (
+    AdaptiveLinearOpticsClassifier,
+    AdaptiveLinearOpticsFeatureMap,
+    AdaptiveLinearOpticsNystroem,
+    TooLargeError,
+)
 from qml_adaptive_lo.testing import reference
 
 
@@ -92,10 +99,30 @@ def test_calibration_undoes_any_scaling(rescale):
     assert_close(found, kernel_of().evaluate(scale(x)))
 
 
+def test_calibration_survives_a_search_over_the_bandwidth():
+    x = 5 + rows(20) * [1000, 0.01]
+    searched = clone(kernel_of(small_map().calibrate(x))).set_params(feature_map__bandwidth=0.5)
+    assert_close(searched.evaluate(x), kernel_of(small_map(bandwidth=0.5)).evaluate(scale(x)))
+
+
+def test_a_calibrated_map_remembers_its_columns():
+    frame = pd.DataFrame(rows(20), columns=["mass", "age"])
+    kernel, swapped = clone(kernel_of(small_map().calibrate(frame))), frame[["age", "mass"]]
+    assert_close(kernel.evaluate(frame), kernel.evaluate(frame.to_numpy()))
+    classifier = AdaptiveLinearOpticsClassifier(kernel.feature_map)
+    for use in (
+        lambda: kernel.evaluate(swapped),
+        lambda: AdaptiveLinearOpticsNystroem(kernel).fit(swapped),
+        lambda: classifier.fit(swapped, frame["age"] > 0),
+    ):
+        with pytest.raises(ValueError, match=r"Column 0 is 'age' .* 'mass' .* calibrated"):
+            use()
+
+
 def test_calibration_ignores_a_constant_feature_and_can_share_a_scale():
-    x = np.column_stack([rows(20, 1), np.full(20, 0.1)])
+    x = np.column_stack([rows(20, 1), 0.1 + rows(20, 1) - rows(20, 1)])  # constant, to rounding
     assert_close(kernel_of(small_map().calibrate(x))([0.5, 0.1], [0.5, 9.0]), 1.0)
-    assert_close(small_map().calibrate(x, per_feature=False).bandwidth, np.sqrt(2) / x[:, 0].std())
+    assert_close(small_map().calibrate(x, per_feature=False).spread, x[:, 0].std() / np.sqrt(2))
     with pytest.raises(ValueError, match="two different rows"):
         small_map().calibrate([[1, 2], [1, 2]])
 
@@ -115,6 +142,7 @@ def test_calibration_ignores_a_constant_feature_and_can_share_a_scale():
         ({"outcome": 1}, r"such as \(1,\)"),
         ({"num_measurements": 2}, "has 1 counts"),
         ({"bandwidth": 0}, "bandwidth"),
+        ({"spread": [1, -1]}, "spread"),
         ({"bandwidth": np.nan}, "bandwidth is nan"),
         ({"center": [1, 2, 3]}, "center must be a vector of 2"),
         ({"input_state": (1, 1)}, "num_modes=5"),

@@ -3,7 +3,9 @@ import math
 import pytest
 from helpers import kernel_of, rows, small_map
 
+from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap, TooLargeError
 from qml_adaptive_lo.backends import GurvitsBackend
+from qml_adaptive_lo.feature_maps import adaptive
 from qml_adaptive_lo.testing import reference
 
 
@@ -38,3 +40,25 @@ def test_a_job_that_would_be_refused_still_has_a_cost():
 
 def test_all_outcomes_have_no_heralding_cost():
     assert math.isnan(kernel_of(small_map(outcome="all")).cost(rows(3)).device_runs)
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        kernel_of(AdaptiveLinearOpticsFeatureMap(3072)),
+        kernel_of(small_map(num_modes=400, num_photons=200, outcome=(8,)), backend="gurvits"),
+    ],
+)
+def test_the_report_agrees_with_the_refusal(kernel):
+    x = rows(4, kernel.num_features)
+    assert not kernel.cost(x).allowed
+    with pytest.raises(TooLargeError):
+        kernel.evaluate(x)
+
+
+def test_a_refusal_builds_nothing(monkeypatch):
+    monkeypatch.setattr(adaptive, "_draw", None)
+    feature_map = small_map(num_modes=48, num_photons=24, outcome=lambda x: (int(x[0] > 0),))
+    with pytest.raises(TooLargeError):
+        kernel_of(feature_map).evaluate(rows(2000))
+    assert kernel_of(AdaptiveLinearOpticsFeatureMap(784)).cost(rows(10, 784)).seconds > 1

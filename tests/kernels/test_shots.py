@@ -66,6 +66,13 @@ def test_enforce_psd_repairs_a_training_matrix(shots):
     assert np.linalg.eigvalsh(matrix)[0] > -1e-12
 
 
+def test_the_repaired_matrix_stays_within_its_error_bars():
+    x = rows(300)
+    exact, (value, error, _) = kernel_of().evaluate(x), kernel_of(shots=1000, seed=0).estimate(x)
+    assert np.mean(abs(value - exact) <= 1.96 * error) > 0.95
+    assert abs((value - exact)[exact > 0.8].mean()) < 0.025
+
+
 def test_an_exact_kernel_has_no_errors_or_runs():
     value, error, runs = kernel_of().estimate(X)
     assert value.shape == error.shape and not error.any() and runs == 0

@@ -8,6 +8,7 @@ from qiskit_machine_learning.kernels.algorithms import QuantumKernelTrainer
 from qiskit_machine_learning.optimizers import SPSA
 from qiskit_machine_learning.utils import algorithm_globals
 from qiskit_machine_learning.utils.loss_functions import SVCLoss
+from sklearn.base import clone
 
 from qml_adaptive_lo import (
     AdaptiveLinearOpticsFeatureMap,
@@ -37,7 +38,7 @@ def check_gradient(loss, kernel, x, labels, directions):
 @pytest.mark.parametrize(
     "options",
     [
-        {"bandwidth": [0.7, 1.2], "center": 0.2},
+        {"bandwidth": [0.7, 1.2], "center": 0.2, "spread": [2.0, 0.9]},
         {"outcome": (), "num_photons": 2},
         {"outcome": (2, 0), "input_state": (2, 1, 0, 1, 0)},
         {"outcome": "all", "num_measurements": 2, "num_modes": 4},
@@ -137,9 +138,51 @@ def test_training_finds_the_two_real_features_among_ten():
         (kernel_of(), LABELS[:5], None, "5 entries for 18 rows"),
         (kernel_of(), LABELS * 0, None, "two different values"),
         (kernel_of(), X[:, 0], None, "continuous"),
+        (kernel_of(), X[:, 0].astype(object), None, "continuous"),
         (kernel_of(), LABELS, SVCLoss(), "SVMLoss"),
     ],
 )
 def test_what_cannot_be_trained_is_refused(kernel, labels, loss, message):
     with pytest.raises(ValueError, match=message):
         train_kernel(kernel, X, labels, loss)
+
+
+def test_many_whole_numbers_are_not_taken_for_classes():
+    x, kernel, weights = rows(80), kernel_of(), small_map().weight_values
+    target = np.round(100 * x[:, 0])
+    with pytest.raises(ValueError, match="classes or a regression target"):
+        train_kernel(kernel, x, target, AlignmentLoss())
+    values = [AlignmentLoss().evaluate(weights, kernel, x, t) for t in (target / 7, target + 0.5)]
+    assert_close(*values)
+
+
+@pytest.mark.parametrize("dtype", [int, float])
+def test_a_users_objective_may_return_any_array_and_keeps_it(dtype):
+    kernel, slope = kernel_of(), np.triu(np.arange(18 * 18).reshape(18, 18) % 5).astype(dtype)
+    before, step = slope.copy(), 1e-6 * rows(1, kernel.num_training_parameters)[0]
+
+    def objective(matrix):
+        matrix *= slope
+        return matrix.sum(), slope
+
+    def loss(weights):
+        return objective(kernel_of(small_map(weights=weights)).evaluate(X))[0]
+
+    up, down = (loss(kernel.parameter_values + s) for s in (step, -step))
+    np.testing.assert_allclose(kernel.differentiate(X, objective)[1] @ step, (up - down) / 2, 1e-6)
+    assert (slope == before).all()
+
+
+def test_a_clone_takes_the_parameters_of_its_original():
+    kernel = kernel_of()
+    twin = clone(kernel)
+    twin.assign_training_parameters({kernel.training_parameters[1]: 0.25})
+    assert twin.parameter_values[1] == 0.25 and kernel.parameter_values[1] == 1
+
+
+def test_train_kernel_takes_qiskits_optimisers():
+    algorithm_globals.random_seed = 0
+    (x, y), kernel, loss = moons(40), kernel_of(), AlignmentLoss()
+    trained = train_kernel(kernel, x, y, loss, SPSA(40, learning_rate=0.02, perturbation=0.05))
+    before, after = (loss.evaluate(k.parameter_values, k, x, y) for k in (kernel, trained))
+    assert after < before

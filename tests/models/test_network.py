@@ -18,7 +18,7 @@ def test_it_is_the_classifiers_model():
 
 @pytest.mark.parametrize("outcome", [(1,), "all", lambda x: (int(x[0] > 0),)])
 def test_both_jacobians_match_finite_differences(outcome):
-    feature_map = small_map(outcome=outcome, bandwidth=[0.5, 1.5])
+    feature_map = small_map(outcome=outcome, bandwidth=[0.5, 1.5], spread=[0.8, 2.0])
     network = AdaptiveLinearOpticsNetwork(feature_map, 3, input_gradients=True)
     x, weights = rows(5), rows(1, network.num_weights)[0]
     by_inputs, by_weights = network.backward(x, weights)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import assert_close, kernel_of, moons, rows
+from helpers import assert_close, kernel_of, moons, rows, small_map
 from qiskit_machine_learning.algorithms import QSVC
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
@@ -35,3 +35,9 @@ def test_a_result_too_large_is_refused():
     transformer = AdaptiveLinearOpticsNystroem(kernel_of()).fit(rows(300))
     with settings(max_bytes=1e8), pytest.raises(TooLargeError, match="in slices"):
         transformer.transform(np.zeros((100_000, 2)))
+
+
+def test_a_matrix_of_pure_noise_is_refused():
+    kernel = kernel_of(small_map(outcome=(2,), bandwidth=5.0), shots=1, seed=0)
+    with pytest.raises(ValueError, match="more shots"):
+        AdaptiveLinearOpticsNystroem(kernel).fit(rows(30))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import assert_close, layouts
 from hypothesis import given
-from scipy.stats import binom
+from scipy.stats import binom, unitary_group
 
 from qml_adaptive_lo import AdaptiveInterferometer, beam_splitter
 from qml_adaptive_lo.optics import probabilities
@@ -102,3 +102,13 @@ def test_appendix_b_at_sixty_photons():
 def test_bad_guarantees_are_refused(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         AdaptiveInterferometer([None], (1,)).estimate_probability((1,), **options)
+
+
+def test_one_measurement_stays_exact_where_the_moments_cancel():
+    """Twin beams leave a balanced beam splitter by the arcsine law, in even numbers only."""
+    circuit = AdaptiveInterferometer([beam_splitter(), None], (100, 100))
+    expected = math.comb(60, 30) * math.comb(140, 70) / 4**100
+    assert_close([circuit.outcome_probability((p,)) for p in (60, 61)], [expected, 0], atol=1e-12)
+    full = AdaptiveInterferometer([unitary_group.rvs(100, random_state=0), None], (1,) * 100)
+    found = np.array(list(full.outcome_distribution().values()))
+    assert_close([found.sum(), found @ np.arange(101)], [1, 1])

@@ -1,0 +1,49 @@
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import assert_close, kernel_of, rows
+
+from qml_adaptive_lo import AdaptiveLinearOpticsClassifier, diagnose, train_kernel
+from qml_adaptive_lo.diagnostics import alignment
+from qml_adaptive_lo.plotting import plot_gram
+
+X = rows(4)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda y: diagnose(kernel_of(), X, y),
+        lambda y: train_kernel(kernel_of(), X, y),
+        lambda y: AdaptiveLinearOpticsClassifier().fit(X, y),
+        lambda y: plot_gram(np.eye(4), y),
+    ],
+)
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["a", "b", np.nan, "a"],
+        [0, 1, None, 0],
+        [0, 1, np.nan, 0],
+        pd.Series(["a", "b", None, "a"], dtype="string"),
+        pd.Series(["a", "b", None, "a"], dtype="category"),
+        pd.Series([True, False, None, True], dtype="boolean"),
+    ],
+)
+def test_a_missing_label_is_refused_by_row(use, labels):
+    with pytest.raises(ValueError, match=r"(y|labels)\[2\] is"):
+        use(labels)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [True, False, False, True],
+        [[3.0], [1.0], [1.0], [3.0]],
+        pd.Series([3, 1, 1, 3], dtype=object),
+        pd.Series(["x", "nan", "nan", "x"], dtype="category"),
+    ],
+)
+def test_classes_in_any_container_are_the_same(labels):
+    matrix = kernel_of().evaluate(X)
+    assert_close(alignment(matrix, labels), alignment(matrix, [0, 1, 1, 0]))
