@@ -45,8 +45,7 @@ class CostReport(NamedTuple):
     device_runs : float
         The mean runs of a lossless device under Algorithm 1, discarded ones included, for the
         kernel's `shots` or else for one. NaN if no outcome is selected, or if finding Pr[p] would
-        take over a second, as it does before the first use of a very large map. The time of an
-        estimate then assumes a likely outcome.
+        take over a second. The time of an estimate then assumes a likely outcome.
     """
 
     num_outcomes: int
@@ -82,7 +81,9 @@ def cost_report(
     seconds, runs = plan.seconds + sum(table.seconds for table in tables), math.nan
     setup_seconds, setup_bytes = feature_map.setup_cost
     slowest = max(map(probability_seconds, shapes))
-    if feature_map.outcome != "all" and max(slowest, setup_seconds) <= _SAMPLE_SECONDS:
+    # The time of an estimate depends on Pr[p], which makes it worth the wait for a large map.
+    wait = setup_seconds if all(route.exact for route in routes) else 0.0
+    if feature_map.outcome != "all" and max(slowest, wait) <= _SAMPLE_SECONDS:
         count = min(_SAMPLE_ROWS, int(_SAMPLE_SECONDS / max(slowest, 1e-6)))
         with suppress(TooLargeError), np.errstate(divide="ignore", invalid="ignore"):
             first, *second = (_sampled_probabilities(feature_map, rows, count) for rows in sides)

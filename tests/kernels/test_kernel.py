@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import assert_close, kernel_of, rows, small_map
+from qiskit.circuit import Parameter
 from qiskit.circuit.library import z_feature_map
 from scipy import sparse
 from sklearn.base import clone
@@ -138,7 +139,7 @@ def test_weights_survive_clone_and_stay_private():
     assert_close(clone(kernel).parameter_values, 0.3)
     assert_close(other.parameter_values, small_map().weight_values)
     with pytest.raises(ValueError, match="not one of this kernel's"):
-        kernel.assign_training_parameters({other.training_parameters[0]: 1.0})
+        kernel.assign_training_parameters({Parameter("theta"): 1.0})
 
 
 def test_num_features_follows_the_map():
