@@ -124,8 +124,8 @@ class AdaptiveLinearOpticsClassifier(Versioned, ClassifierMixin, BaseEstimator):
     def _fit(self, X: ArrayLike, y: ArrayLike) -> None:
         steps, shots = as_integer(self.max_iter, "max_iter", 1), as_shots(self.shots)
         rng = np.random.default_rng(as_optional_integer(self.seed, "seed"))
-        if np.asarray(y).dtype.kind in "OSU" and y is not None:
-            as_labels(y, "y")  # scikit-learn lets a missing label among text through
+        if y is not None and not np.iscomplexobj(y):  # scikit-learn words those two errors
+            as_labels(y, "y")  # and lets a missing label among text through
         rows, y = validate_data(self, X, y, dtype=np.float64)
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
