@@ -124,7 +124,7 @@ class AdaptiveLinearOpticsClassifier(Versioned, ClassifierMixin, BaseEstimator):
     def _fit(self, X: ArrayLike, y: ArrayLike) -> None:
         steps, shots = as_integer(self.max_iter, "max_iter", 1), as_shots(self.shots)
         rng = np.random.default_rng(as_optional_integer(self.seed, "seed"))
-        if y is not None and not np.iscomplexobj(y):  # scikit-learn words those two errors
+        if y is not None and np.asarray(y).dtype.kind != "c":  # scikit-learn words those two errors
             as_labels(y, "y")  # and lets a missing label among text through
         rows, y = validate_data(self, X, y, dtype=np.float64)
         check_classification_targets(y)
