@@ -19,7 +19,8 @@ SIZES = [
 
 
 def line(modes, photons, outcome, rows, zgemm):
-    one, two = (gram_time(make_kernel(modes, photons, outcome, n_jobs=n), rows) for n in (1, 2))
+    kernels = [make_kernel(modes, photons, outcome, n_jobs=n) for n in (1, 2)]
+    one, two = map(min, *([gram_time(kernel, rows) for kernel in kernels] for _ in range(3)))
     rate = "states"
     if photons >= 8:
         nodes = math.prod(count + 1 for count in outcome)

@@ -21,7 +21,7 @@ def measure(size, shape):
     kernels = [
         make_kernel(*size, backend=NativeBackend(r)) for r in ("auto", "states", "permanents")
     ]
-    rounds = [[gram_time(kernel, *shape, seconds=0.03) for kernel in kernels] for _ in range(2)]
+    rounds = [[gram_time(kernel, *shape, seconds=0.01) for kernel in kernels] for _ in range(5)]
     auto, *forced = map(min, *rounds)
     chosen = kernels[0].cost(*(fresh_rows(count) for count in shape if count)).route
     ratio, entries = auto / min(forced), f"{shape[0]} x {shape[1] or 'itself'}"

@@ -58,6 +58,11 @@ def value_and_gradient(
         np.fill_diagonal(weights, 0.0)
         np.fill_diagonal(weights, -np.vecdot(weights, gram.values))
         gradient = np.zeros_like(feature_map.weight_values)
+        felt = np.asarray(weights.any(axis=1))  # an SVM's loss feels only its support vectors
+        if not felt.any():
+            return value, gradient
+        if not felt.all():
+            groups = [group.part(felt[group.rows]) for group in groups if felt[group.rows].any()]
         for left, right in panel_pairs(gram.plan, ["data"], [groups]):
             for group, slopes in _panel_slopes(gram.plan, left, right, weights):
                 gradient += _pull_back(feature_map, rows, gram.plan, group, slopes)

@@ -90,7 +90,7 @@ class Branches:
     def __len__(self) -> int:
         return len(self.columns)
 
-    def __getitem__(self, rows: slice) -> "Branches":
+    def __getitem__(self, rows: slice | np.ndarray) -> "Branches":
         prepared = None if self.prepared is None else self.prepared[rows]
         return Branches(self.shape, self.columns[rows], prepared)
 
@@ -120,8 +120,8 @@ class Group(NamedTuple):
         """The shapes of the branches."""
         return tuple(batch.shape for batch in self.branches)
 
-    def part(self, rows: slice) -> "Group":
-        """Return a run of the group's rows."""
+    def part(self, rows: slice | np.ndarray) -> "Group":
+        """Return some of the group's rows, by a slice or a mask."""
         return Group(self.rows[rows], tuple(batch[rows] for batch in self.branches))
 
 

@@ -50,6 +50,24 @@ def test_every_derivative_matches_finite_differences(route, options):
     check_gradient(AlignmentLoss(), kernel, X, LABELS, np.eye(kernel.num_training_parameters))
 
 
+@pytest.mark.parametrize("route", ["states", "permanents"])
+@pytest.mark.parametrize("felt", [(), (3, 11), (0, 1, 2, 5, 8, 9, 10, 12, 13, 17)])
+def test_rows_that_the_loss_ignores_change_nothing(route, felt):
+    def outcome(x):
+        return (1, 0) if x[0] > 0 else (0, 1)
+
+    kernel = kernel_of(small_map(outcome=outcome, num_measurements=2), backend=NativeBackend(route))
+    duals = np.isin(range(18), felt) * np.arange(1, 19) / 18
+
+    def loss(weights):
+        return duals @ clone(kernel).set_params(feature_map__weights=weights).evaluate(X) @ duals
+
+    step = 1e-6 * rows(1, kernel.num_training_parameters)[0]
+    up, down = (loss(kernel.parameter_values + s) for s in (step, -step))
+    gradient = kernel.differentiate(X, lambda K: (duals @ K @ duals, np.outer(duals, duals)))[1]
+    assert_close(gradient @ step / 1e-6, (up - down) / 2e-6, atol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("loss", "labels"),
     [(SVMLoss(), LABELS), (SVMLoss(C=3), LABELS > 0), (AlignmentLoss(), X[:, 0])],
