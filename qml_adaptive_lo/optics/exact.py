@@ -172,6 +172,5 @@ def _permanent_cost(shape: BranchShape) -> Cost:
     terms = sums * (0.09 * saturate(2 ** (signs - 1)) + 0.13 * signs)
     pair = 1e-9 * (4 + terms + 0.1 * photons**2 * (modes - shape.num_measurements))
     nodes = 48 * _patterns(shape) * (shape.num_measurements + 1)
-    return Cost(
-        1e-7 + 5e-9 * modes * photons, pair, 16 * modes * photons, nodes, batch_seconds=8e-5
-    )
+    row = 5e-9 * modes * photons + (1e-7 if shape.num_detected else 0.0)
+    return Cost(row, pair, 16 * modes * photons, nodes, batch_seconds=8e-5)
