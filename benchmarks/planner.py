@@ -1,6 +1,7 @@
 """The planner's choice against the better route, forced, over a grid of sizes and shapes."""
 
 import itertools
+import statistics
 import sys
 
 from qml_adaptive_lo.backends import NativeBackend
@@ -22,9 +23,11 @@ def measure(size, shape):
         make_kernel(*size, backend=NativeBackend(r)) for r in ("auto", "states", "permanents")
     ]
     rounds = [[gram_time(kernel, *shape, seconds=0.01) for kernel in kernels] for _ in range(5)]
-    auto, *forced = map(min, *rounds)
+    _, *forced = map(min, *rounds)
+    # Within a round the machine runs at one speed, and between rounds it may not.
+    ratio = statistics.median(auto / min(others) for auto, *others in rounds)
     chosen = kernels[0].cost(*(fresh_rows(count) for count in shape if count)).route
-    ratio, entries = auto / min(forced), f"{shape[0]} x {shape[1] or 'itself'}"
+    entries = f"{shape[0]} x {shape[1] or 'itself'}"
     return ratio, (size_label(*size), entries, chosen, *map(duration, forced), f"{ratio:.2f}")
 
 
