@@ -12,5 +12,8 @@ except ModuleNotFoundError as error:
 
 from .backend import PercevalBackend
 from .export import to_perceval
+from .interrupts import restore_ctrl_c
 
 __all__ = ["PercevalBackend", "to_perceval"]
+
+restore_ctrl_c()

@@ -18,6 +18,7 @@ from qml_adaptive_lo.backends import (
 from qml_adaptive_lo.optics import OverlapCircuit
 
 from .fock import check_size
+from .interrupts import restore_ctrl_c
 
 
 class HitRoute(Route):
@@ -40,7 +41,10 @@ class HitRoute(Route):
             checkpoint()
             circuit = overlap_circuit(left[i : i + 1], right[j : j + 1])
             check_size(circuit.input_state)
-            results[i, j] = self.measure(circuit)
+            try:
+                results[i, j] = self.measure(circuit)
+            finally:
+                restore_ctrl_c()
         return Estimate(*results.transpose(2, 0, 1))
 
 

@@ -1,7 +1,7 @@
 """Hit rates sampled from a user's own Perceval processor."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from qml_adaptive_lo.optics import OverlapCircuit
 
 from .fock import count_states
 from .hits import HitRoute, check_detectors, circuit_rng, from_counts
+from .interrupts import interruptible
 
 _JOB_SECONDS = 0.05  # also makes each tile a single pair, so that no circuit is sent twice
 
@@ -65,7 +66,8 @@ class ProcessorRoute(HitRoute):
         # counts into a list by resampling if there are too few. Each choice avoids one of those.
         listed = "probs" in processor.available_commands
         job = sampler.samples if listed else sampler.sample_count
-        result = job.execute_sync(self.shots)
+        with nullcontext() if processor.is_remote else interruptible(job):
+            result = job.execute_sync(self.shots)
         if not job.is_success:
             raise RuntimeError(f"The processor's job failed: {job.status.stop_message}")
         counts = pcvl.samples_to_sample_count(result["results"]) if listed else result["results"]
