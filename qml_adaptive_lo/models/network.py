@@ -1,11 +1,12 @@
 """The explicit method as a Qiskit Machine Learning neural network."""
 
 import copy
+from typing import Any
 
 import numpy as np
 from qiskit_machine_learning.neural_networks import NeuralNetwork
 
-from .._checks import as_integer, as_rows, as_vector
+from .._checks import as_integer, as_rows, as_vector, column_names
 from .._runtime.saving import Versioned
 from .._runtime.tasks import run_tasks
 from .._types import RealArray
@@ -57,6 +58,12 @@ class AdaptiveLinearOpticsNetwork(Versioned, NeuralNetwork):
         super().__init__(
             own.feature_dimension, self._model.num_weights, False, classes, input_gradients
         )
+
+    def _validate_input(self, input_data: Any) -> Any:
+        """Check a DataFrame's columns here, since the base class drops their names."""
+        if column_names(input_data):
+            self._model.feature_map.checked_rows(input_data, "input_data")
+        return super()._validate_input(input_data)
 
     def _forward(self, input_data: RealArray, weights: RealArray) -> RealArray:
         model, (rows, weights) = self._model, self._checked(input_data, weights)

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import assert_close, moons, rows, small_map
 from qiskit_machine_learning.algorithms import NeuralNetworkClassifier
@@ -48,3 +49,13 @@ def test_a_custom_map_has_no_input_gradients():
     network.input_gradients = True
     with pytest.raises(ValueError, match="input_gradients=True needs"):
         network.backward(X[:2], weights)
+
+
+def test_a_calibrated_map_refuses_reordered_columns():
+    table = pd.DataFrame(X, columns=["a", "b"])
+    network = AdaptiveLinearOpticsNetwork(small_map().calibrate(table))
+    weights = np.ones(network.num_weights)
+    assert_close(network.forward(table, weights), network.forward(X, weights))
+    for method in (network.forward, network.backward):
+        with pytest.raises(ValueError, match="Column 0 is 'b' in input_data"):
+            method(table[["b", "a"]], weights)
