@@ -1,0 +1,50 @@
+"""Objects saved by the first release. Never regenerate these fixtures: add a migration."""
+
+import pickle
+from pathlib import Path
+
+import pytest
+from helpers import assert_close
+
+pytestmark = pytest.mark.slow  # loading the back ends imports every simulator
+
+
+def load(name):
+    return pickle.loads((Path(__file__).parent / "fixtures" / f"{name}.pickle").read_bytes())
+
+
+RESULTS = load("format_1_parts_results")
+X, LABELS = RESULTS["rows"], RESULTS["labels"]
+
+
+@pytest.fixture
+def saved():
+    return load("format_1_parts")
+
+
+@pytest.mark.parametrize("name", sorted(RESULTS["matrices"].keys() - {"gurvits"}))
+def test_a_kernel_gives_the_same_matrix(saved, name):
+    assert_close(saved["kernels"][name].evaluate(X), RESULTS["matrices"][name])
+
+
+def test_a_gurvits_kernel_keeps_its_settings_and_its_accuracy(saved):
+    """Its draws are seeded by the bits of the circuits, which differ between processors."""
+    kernel = saved["kernels"]["gurvits"]
+    assert (kernel.backend.accuracy, kernel.backend.confidence, kernel.seed) == (0.05, 0.99, 3)
+    assert_close(kernel.evaluate(X), RESULTS["matrices"]["native"], atol=0.05)
+
+
+@pytest.mark.parametrize("name", ["alignment", "svm"])
+def test_a_loss_continues_with_the_same_batch(saved, name):
+    kernel = saved["kernels"]["native"]
+    found = saved["losses"][name].value_and_gradient(kernel.parameter_values, kernel, X, LABELS)
+    for ours, expected in zip(found, RESULTS["losses"][name], strict=True):
+        assert_close(ours, expected, atol=1e-5)  # the SVM's solver stops near its optimum
+
+
+def test_the_other_objects_give_the_same_results(saved):
+    assert (saved["optimizer"].max_iter, saved["optimizer"].learning_rate) == (3, 0.05)
+    assert_close(saved["gaussian_process"](X), RESULTS["gaussian_process"])
+    assert_close(saved["classifier"].predict_proba(X), RESULTS["classifier"])
+    for name in ("interferometer", "built_in_interferometer"):
+        assert_close(saved[name].state((1,)).amplitudes, RESULTS[name])
