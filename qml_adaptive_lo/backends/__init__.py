@@ -1,12 +1,12 @@
 """Back ends, and all that the author of one needs."""
 
 from .._checks import as_integer
+from .._engine.branches import Branches, BranchShape
+from .._engine.routes import Cost, Estimate, Route, VectorRoute, seeded_rng
 from .._numerics.jit import compiled
 from .._runtime.limits import TooLargeError, check_limits
 from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, IntArray, RealArray
-from ..optics.branches import Branches, BranchShape
-from ..optics.routes import Cost, Estimate, Route, VectorRoute, seeded_rng
 from ..optics.static import overlap_circuit
 from .base import (
     Backend,

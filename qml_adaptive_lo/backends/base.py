@@ -7,7 +7,7 @@ from importlib.metadata import EntryPoint, entry_points
 
 from sklearn.base import BaseEstimator
 
-from ..optics.routes import Route
+from .._engine.routes import Route
 
 ENTRY_POINT_GROUP = "qml_adaptive_lo.backends"
 

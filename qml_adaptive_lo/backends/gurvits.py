@@ -14,13 +14,13 @@ from functools import partial
 import numpy as np
 
 from .._checks import as_positive
+from .._engine.branches import Branches, BranchShape
+from .._engine.routes import Cost, Estimate, Route, seeded_rng
 from .._numerics.gurvits import draw_seconds
 from .._runtime.limits import TooLargeError, settings
 from .._types import RealArray
-from ..optics.branches import Branches, BranchShape
 from ..optics.estimation import Amplitude, draws_needed, estimate_amplitude, square_radius
 from ..optics.probabilities import branch_probabilities, probability_seconds
-from ..optics.routes import Cost, Estimate, Route, seeded_rng
 from ..optics.static import overlap_circuit
 from .base import Backend
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from ..optics.exact import EXACT_ROUTES
-from ..optics.routes import Route
+from .._engine.exact import EXACT_ROUTES
+from .._engine.routes import Route
 from .base import Backend
 
 

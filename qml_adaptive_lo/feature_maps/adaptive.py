@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._checks import as_rows, column_names
+from .._engine.branches import BranchShape, Group, Signature, Table
 from .._runtime.memo import Memo
 from .._types import ComplexArray, Counts, IntArray, RealArray
 from ..optics import AdaptiveInterferometer
-from ..optics.branches import BranchShape, Group, Signature, Table
 from ..optics.interferometer import Stage
 from .base import FeatureMap, Outcome
 from .layers import Architecture, Layers

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from .._checks import as_counts, as_outcome, as_rows, check_columns
+from .._engine.branches import Table, all_outcomes
 from .._runtime.saving import Versioned
 from .._types import Counts, RealArray
 from ..optics import AdaptiveInterferometer, OverlapCircuit
-from ..optics.branches import Table, all_outcomes
 from ..optics.drawing import draw
 
 if TYPE_CHECKING:

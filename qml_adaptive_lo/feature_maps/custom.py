@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from .._checks import as_integer
+from .._engine.branches import Branches, Group, Table
 from .._runtime.tasks import counted
 from .._types import RealArray
 from ..optics import AdaptiveInterferometer
-from ..optics.branches import Branches, Group, Table
 from .base import FeatureMap, Outcome, checked_outcome
 
 _SAMPLE_ROWS = 8

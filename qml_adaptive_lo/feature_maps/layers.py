@@ -13,11 +13,11 @@ from functools import cached_property
 
 import numpy as np
 
+from .._engine.branches import Branches, Group, Signature
 from .._numerics.propagation import propagate
 from .._runtime.limits import check_limits
 from .._runtime.tasks import row_slices, run_tasks
 from .._types import ComplexArray, Counts, IntArray, RealArray
-from ..optics.branches import Branches, Group, Signature
 from ..optics.components import haar_unitary
 from .whitening import encoding_after_selection, encoding_before_selection
 

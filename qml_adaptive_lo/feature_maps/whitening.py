@@ -9,11 +9,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .._engine.branches import Group, Signature, Table
+from .._engine.exact import EXACT_ROUTES
+from .._engine.gram import gram_matrix
+from .._engine.panels import RareOutcomeError
 from .._types import ComplexArray, Counts, RealArray
-from ..optics.branches import Group, Signature, Table
-from ..optics.exact import EXACT_ROUTES
-from ..optics.gram import gram_matrix
-from ..optics.panels import RareOutcomeError
 
 _WEAKEST = 0.01  # a direction that the state feels less than this is not amplified
 _STEP = 0.01

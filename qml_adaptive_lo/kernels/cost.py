@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._engine.planner import estimate_plan
+from .._engine.routes import Route
 from .._numerics import fock
 from .._runtime.limits import TooLargeError, within_limits
 from .._types import RealArray
 from ..feature_maps import FeatureMap
-from ..optics.planner import estimate_plan
 from ..optics.probabilities import branch_probabilities, probability_seconds
-from ..optics.routes import Route
 from .shots import expected_runs
 
 _SAMPLE_SECONDS = 1.0

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from .._checks import as_reals
+from .._engine.branches import Group, Table
+from .._engine.gram import Tile, gram_matrix, panel_pairs, tiles
+from .._engine.panels import Block, matching
+from .._engine.planner import Plan, make_plan
+from .._engine.routes import Route
 from .._runtime.limits import check_limits
 from .._runtime.tasks import job, row_slices, run_tasks
 from .._types import ComplexArray, IntArray, RealArray
 from ..feature_maps import AdaptiveLinearOpticsFeatureMap
-from ..optics.branches import Group, Table
-from ..optics.gram import Tile, gram_matrix, panel_pairs, tiles
-from ..optics.panels import Block, matching
-from ..optics.planner import Plan, make_plan
-from ..optics.routes import Route
 
 Objective = Callable[[RealArray], tuple[float, RealArray]]
 

@@ -21,6 +21,8 @@ from .._checks import (
     check_columns,
     column_names,
 )
+from .._engine.gram import gram_matrix
+from .._engine.routes import Estimate, Route, seeded_rng
 from .._runtime.limits import check_eigenproblem
 from .._runtime.saving import Versioned
 from .._runtime.tasks import job
@@ -28,11 +30,10 @@ from .._types import RealArray
 from ..backends import Backend, NativeBackend, get_backend
 from ..feature_maps import AdaptiveLinearOpticsFeatureMap, FeatureMap
 from ..feature_maps.base import checked_map
-from ..optics.gram import gram_matrix
-from ..optics.routes import Estimate, Route, seeded_rng
 from . import shots as counting
 from .cost import CostReport, cost_report
 from .gradients import Objective, symmetrized, value_and_gradient
+from .repair import repair_psd
 
 
 class AdaptiveLinearOpticsKernel(Versioned, TrainableKernel, BaseEstimator):
@@ -278,4 +279,4 @@ class AdaptiveLinearOpticsKernel(Versioned, TrainableKernel, BaseEstimator):
             chances = np.sqrt(gram.left_norms), None if y is None else np.sqrt(gram.right_norms)
             with job("Shots", counting.SECONDS_PER_ENTRY * gram.values.size, self.n_jobs):
                 result = counting.draw_counts(gram.values, *chances, int(self.shots), rng)
-        return result._replace(value=counting.repair_psd(result.value)) if repair else result
+        return result._replace(value=repair_psd(result.value)) if repair else result

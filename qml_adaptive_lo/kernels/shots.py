@@ -1,4 +1,4 @@
-"""Algorithm 1's counts, drawn from their exact law, and the repair of a noisy training matrix.
+"""Algorithm 1's counts, drawn from their exact law.
 
 For entry (x, y), the state of x is heralded T times and sent backwards through the branch of y.
 The input pattern returns with probability Pr[q] K(x, y), where Pr[q] heralds y; the algorithm as
@@ -8,10 +8,10 @@ divided by T, estimate 1 / Pr[q] without bias.
 
 import numpy as np
 
+from .._engine.routes import Estimate
 from .._runtime.limits import check_limits
 from .._runtime.tasks import row_slices, run_tasks
 from .._types import RealArray
-from ..optics.routes import Estimate
 
 SECONDS_PER_ENTRY = 1e-7
 _LARGEST_POISSON = 1e17
@@ -62,23 +62,6 @@ def draw_counts(
             for row in range(len(matrix)):
                 matrix[row, :row], matrix[row, row] = matrix[:row, row], diagonal
     return Estimate(exact, errors, float(heralds.sum() + preparations.sum()))
-
-
-def repair_psd(matrix: RealArray) -> RealArray:
-    """Make a noisy symmetric matrix positive semi-definite, with a unit diagonal.
-
-    Noise spreads the eigenvalues both ways, as far as the most negative one, -e. Dropping only the
-    negative ones would swell the diagonal, and rescaling that would shrink every entry. So each
-    eigenvalue v above e becomes sqrt(v^2 - e^2), the others go, and the diagonal is topped up.
-    """
-    values, vectors = np.linalg.eigh(matrix)
-    if (edge := -values.min(initial=0.0)) <= 0:
-        return matrix
-    factor = vectors[:, values > edge] * (values[values > edge] ** 2 - edge**2) ** 0.25
-    factor /= np.maximum(np.linalg.norm(factor, axis=1, keepdims=True), 1.0)
-    repaired = factor @ factor.T
-    np.fill_diagonal(repaired, 1.0)
-    return np.clip(repaired, -1.0, 1.0, out=repaired)
 
 
 def _entries_per_row(left: RealArray, right: RealArray | None) -> RealArray:

@@ -12,6 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._checks import as_integer, as_labels, as_n_jobs, as_optional_integer, as_shots
+from .._engine.routes import seeded_rng
 from .._numerics.adam import adam
 from .._runtime.saving import Versioned
 from .._runtime.tasks import counted, job
@@ -19,7 +20,6 @@ from .._types import IntArray, RealArray
 from ..feature_maps import FeatureMap
 from ..feature_maps.adaptive import map_for_data
 from ..feature_maps.base import checked_map
-from ..optics.routes import seeded_rng
 from .explicit import Binning, ExplicitModel
 
 _PROBE = 0.05  # radians by which shot-based training perturbs each angle

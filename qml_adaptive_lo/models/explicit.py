@@ -6,16 +6,16 @@ import numpy as np
 from scipy.special import log_softmax
 
 from .._checks import as_integer, as_positive
+from .._engine.branches import Branches, BranchShape, Group, Table
+from .._engine.exact import StateRoute
+from .._engine.panels import reliable_states
+from .._engine.planner import check_comparable
 from .._numerics import fock
 from .._runtime.limits import check_limits, saturate
 from .._runtime.tasks import row_slices, run_tasks
 from .._types import ComplexArray, Counts, IntArray, RealArray
 from ..feature_maps import FeatureMap
-from ..optics.branches import Branches, BranchShape, Group, Table
 from ..optics.components import check_mesh_size, mesh_gradient, mesh_rows
-from ..optics.exact import StateRoute
-from ..optics.panels import reliable_states
-from ..optics.planner import check_comparable
 
 Binning = Callable[[Counts], int]
 

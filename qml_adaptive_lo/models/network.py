@@ -7,12 +7,12 @@ import numpy as np
 from qiskit_machine_learning.neural_networks import NeuralNetwork
 
 from .._checks import as_integer, as_rows, as_vector, column_names
+from .._engine.branches import Group
 from .._runtime.saving import Versioned
 from .._runtime.tasks import run_tasks
 from .._types import RealArray
 from ..feature_maps import AdaptiveLinearOpticsFeatureMap, FeatureMap
 from ..feature_maps.base import checked_map
-from ..optics.branches import Group
 from ..optics.components import mesh_gradient, mesh_rows
 from .explicit import Binning, ExplicitModel
 

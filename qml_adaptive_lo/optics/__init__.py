@@ -1,9 +1,9 @@
 """Adaptive linear optics, with no machine learning: neither Qiskit nor scikit-learn is loaded."""
 
+from .._engine.panels import RareOutcomeError
+from .._engine.routes import Estimate
 from .components import beam_splitter, mesh, mzi, phase_shifter
 from .interferometer import AdaptiveInterferometer, ConditionalState
-from .panels import RareOutcomeError
-from .routes import Estimate
 from .static import OverlapCircuit
 
 __all__ = [

@@ -13,20 +13,20 @@ from .._checks import (
     as_optional_integer,
     as_outcome,
     as_positive,
-    as_unitary,
     check_circuit_size,
 )
+from .._engine.branches import Branches, BranchShape, Group, Table, all_outcomes
+from .._engine.exact import EXACT_ROUTES, StateRoute
+from .._engine.gram import gram_matrix
+from .._engine.panels import reliable_states
+from .._engine.planner import check_comparable
+from .._engine.routes import Estimate
 from .._numerics import fock
 from .._runtime.limits import check_limits, saturate
 from .._types import ComplexArray, Counts, IntArray
-from .branches import Branches, BranchShape, Group, Table, all_outcomes
 from .drawing import draw
-from .exact import EXACT_ROUTES, StateRoute
-from .gram import gram_matrix
-from .panels import reliable_states
-from .planner import check_comparable
+from .foreign import photon_counts, stage_matrix
 from .probabilities import estimate_final_probability, probabilities, summands
-from .routes import Estimate
 from .sampling import sample
 from .static import OverlapCircuit, overlap_circuit
 
@@ -79,7 +79,7 @@ class AdaptiveInterferometer:
         input_state: Sequence[int],
         measured_modes: Sequence[int] | None = None,
     ) -> None:
-        self._input_state = as_counts(input_state, "input_state")
+        self._input_state = photon_counts(input_state, "input_state")
         modes = len(self._input_state)
         check_circuit_size(modes, sum(self._input_state))
         if not modes:
@@ -105,7 +105,7 @@ class AdaptiveInterferometer:
             )
         self._measured_modes = measured
         self._stages = tuple(
-            stage if callable(stage) else _matrix(stage, f"stages[{j}]", modes - j)
+            stage if callable(stage) else stage_matrix(stage, f"stages[{j}]", modes - j)
             for j, stage in enumerate(stages)
         )
 
@@ -305,7 +305,7 @@ class AdaptiveInterferometer:
     def _resolve(self, counts: Counts) -> ComplexArray | None:
         level, stage = len(counts), self._stages[len(counts)]
         if callable(stage):
-            return _matrix(stage(counts), f"stages[{level}]({counts})", self.num_modes - level)
+            return stage_matrix(stage(counts), f"stages[{level}]({counts})", self.num_modes - level)
         return stage
 
     def _propagate(self, outcome: Counts, input_modes: Sequence[int]) -> ComplexArray:
@@ -318,14 +318,6 @@ class AdaptiveInterferometer:
             if (matrix := self._resolve(outcome[:level])) is not None:
                 columns[modes] = matrix @ columns[modes]
         return columns
-
-
-def _matrix(stage: Any, name: str, size: int) -> ComplexArray | None:
-    if hasattr(stage, "compute_unitary"):  # a Perceval circuit
-        if not stage.defined:
-            raise ValueError(f"{name} has parameters with no value. Call set_value() on each.")
-        stage = stage.compute_unitary()
-    return None if stage is None else as_unitary(stage, name, size)
 
 
 def _alone(branch: Branches) -> Group:

@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from .._engine.branches import Branches, BranchShape
+from .._engine.exact import MOST_PHOTONS, PermanentRoute, StateRoute
+from .._engine.routes import Estimate
 from .._numerics import fock
 from .._numerics.gurvits import draw_seconds
 from .._numerics.lanes import WIDTH
@@ -14,10 +17,7 @@ from .._numerics.permanents import permanents
 from .._runtime.limits import check_limits, saturate, within_limits
 from .._runtime.tasks import checkpoint, job, run_tasks
 from .._types import ComplexArray, Counts, IntArray, RealArray
-from .branches import Branches, BranchShape
 from .estimation import draws_needed, estimate_amplitude, square_radius
-from .exact import MOST_PHOTONS, PermanentRoute, StateRoute
-from .routes import Estimate
 
 if TYPE_CHECKING:
     from .interferometer import AdaptiveInterferometer

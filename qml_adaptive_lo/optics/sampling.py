@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .._engine.branches import MAX_OUTCOMES, BranchShape, all_outcomes
+from .._engine.exact import StateRoute
 from .._numerics import fock
 from .._numerics.permanents import minors, permanents
 from .._runtime.limits import check_limits, saturate
 from .._runtime.tasks import checkpoint, job, row_slices, run_tasks
 from .._types import ComplexArray, Counts, IntArray, RealArray
-from .branches import MAX_OUTCOMES, BranchShape, all_outcomes
-from .exact import StateRoute
 
 if TYPE_CHECKING:
     from .interferometer import AdaptiveInterferometer

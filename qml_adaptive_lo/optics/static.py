@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._engine.branches import Branches
 from .._types import ComplexArray, Counts
-from .branches import Branches
 
 
 class OverlapCircuit(NamedTuple):

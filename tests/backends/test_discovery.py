@@ -3,6 +3,7 @@ from importlib.metadata import EntryPoint, EntryPoints
 import pytest
 from helpers import kernel_of, run_python
 
+from qml_adaptive_lo._engine.exact import StateRoute
 from qml_adaptive_lo.backends import (
     BackendNotInstalledError,
     BrokenBackendError,
@@ -10,7 +11,6 @@ from qml_adaptive_lo.backends import (
     base,
     get_backend,
 )
-from qml_adaptive_lo.optics.exact import StateRoute
 from qml_adaptive_lo.testing import check_backend
 
 

@@ -17,9 +17,9 @@ from joblib import Parallel, cpu_count, delayed
 from threadpoolctl import threadpool_info
 
 import qml_adaptive_lo
+from qml_adaptive_lo._engine.exact import StateRoute
 from qml_adaptive_lo._runtime import tasks
 from qml_adaptive_lo.backends import Backend, Cost
-from qml_adaptive_lo.optics.exact import StateRoute
 
 
 class Watched(Backend):
