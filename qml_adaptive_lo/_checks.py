@@ -11,17 +11,23 @@ import numpy as np
 
 from ._types import ComplexArray, Counts, RealArray
 
-UNITARITY_TOLERANCE = 1e-10
+UNITARITY_TOLERANCE = 1e-10  # a matrix this close to unitary is used as it is
+ROUNDING_TOLERANCE = 1e-3  # and one this close, as four decimals leave it, is made unitary
 MAX_MODES = MAX_PHOTONS = 10_000
+
+
+class NotRealError(ValueError, TypeError):
+    """Data holds something other than real numbers. scikit-learn expects either base class."""
 
 
 def as_integer(value: Any, name: str, minimum: int = 0) -> int:
     """Return a whole number that is at least `minimum`. 3.0 and 1e6 count as whole."""
     if type(value) is int and value >= minimum:
         return value
-    if not _is_number(value) or value != int(value) or value < minimum:
+    number = _number(value)
+    if number is None or number != int(number) or number < minimum:
         raise ValueError(f"{name} must be a whole number of at least {minimum}; got {value!r}.")
-    return int(value)
+    return int(number)
 
 
 def as_optional_integer(value: Any, name: str, minimum: int = 0) -> int | None:
@@ -39,17 +45,21 @@ def as_shots(value: Any) -> int | None:
 
 def as_n_jobs(value: Any) -> int | None:
     """Return None, or a number of threads as joblib counts them."""
-    if value is not None and not (_is_number(value) and value == int(value) != 0):
+    if value is None:
+        return None
+    number = _number(value)
+    if not number or number != int(number):
         raise ValueError(f"n_jobs must be None or a whole number other than 0; got {value!r}.")
-    return None if value is None else int(value)
+    return int(number)
 
 
 def as_positive(value: Any, name: str, below: float = math.inf) -> float:
     """Return a number strictly between 0 and `below`."""
-    if not _is_number(value) or not 0 < value < below:
+    number = _number(value)
+    if number is None or not 0 < number < below:
         bound = "" if below == math.inf else f" and below {below:g}"
         raise ValueError(f"{name} must be a number above 0{bound}; got {value!r}.")
-    return float(value)
+    return float(number)
 
 
 def as_counts(values: Any, name: str) -> Counts:
@@ -90,7 +100,10 @@ def check_circuit_size(num_modes: int, num_photons: int) -> None:
 
 
 def as_unitary(matrix: Any, name: str, size: int) -> ComplexArray:
-    """Return a private, read-only copy of a `size` x `size` unitary."""
+    """Return a private, read-only copy of a `size` x `size` unitary.
+
+    A matrix that was rounded, in a file or to single precision, becomes the nearest unitary.
+    """
     array = _as_array(matrix, name)
     if array.dtype.kind not in "biufc":
         raise ValueError(f"{name} must be a matrix of numbers; got {reprlib.repr(matrix)}.")
@@ -104,31 +117,28 @@ def as_unitary(matrix: Any, name: str, size: int) -> ComplexArray:
         raise ValueError(f"{name} holds NaN or infinity. Give a unitary with finite entries.")
     defect = np.abs(unitary.conj().T @ unitary - np.eye(size)).max(initial=0.0)
     if defect > UNITARITY_TOLERANCE:
-        raise ValueError(
-            f"{name} is not unitary: U^H U differs from the identity by {defect:.2g}, and "
-            f"{UNITARITY_TOLERANCE:g} is allowed. If that is only rounding, pass "
-            "scipy.linalg.polar(U.astype(complex))[0], the nearest unitary."
-        )
+        left, gains, right = np.linalg.svd(unitary)
+        # A loss that is spread over many modes hides in the entries, but not in the gains.
+        if (defect := max(defect, np.abs(gains - 1).max())) > ROUNDING_TOLERANCE:
+            raise ValueError(
+                f"{name} is not unitary: it is off by {defect:.2g}, and {ROUNDING_TOLERANCE:g} is "
+                "allowed for rounding. Give more digits, or describe a loss with "
+                "Noise(transmittance=...)."
+            )
+        unitary = left @ right
     unitary.flags.writeable = False
     return unitary
 
 
 def as_reals(data: Any, name: str) -> RealArray:
     """Return finite real numbers as a C-ordered float64 array, which may share `data`'s memory."""
-    if hasattr(data, "toarray"):  # SciPy's sparse formats
-        data = data.toarray()
-    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
-        raise ValueError(f"{name} has masked entries. Fill them in, or drop their rows.")
     array = _as_array(data, name)
     if array.dtype.kind not in "biuf":
         # Taken from `data` again, since NumPy turns [1, "a"] into text throughout.
-        for index, value in np.ndenumerate(np.asarray(data, dtype=object)):
+        entries = np.asarray(data, dtype=object) if isinstance(data, list | tuple) else array
+        for index, value in np.ndenumerate(entries):
             if array.dtype.kind in "mM" or not isinstance(value, Real | Decimal | np.bool_):
-                raise ValueError(
-                    f"{_entry(name, index)} is {value!r}, but only real numbers are allowed. "
-                    "Encode text and dates as numbers, fill in missing values, and split complex "
-                    "numbers into two columns."
-                )
+                raise _not_real(_entry(name, index), value)
     reals = np.asarray(array, dtype=np.float64, order="C")
     if not np.isfinite(reals).all():
         index = tuple(np.argwhere(~np.isfinite(reals))[0])
@@ -179,23 +189,38 @@ def as_gram(data: Any, name: str) -> RealArray:
 
 
 def as_labels(labels: Any, name: str) -> np.ndarray:
-    """Return labels as a flat array of text or of numbers, none of them missing."""
+    """Return labels as a flat array of text, numbers or intervals, none of them missing.
+
+    One-hot rows become the position of their 1. Intervals are what ``pandas.cut`` gives.
+    """
     values = _as_array(labels, name)
+    if values.ndim == 2 and values.shape[1] > 1:
+        return _one_hot_positions(as_reals(values, name), name)
     if values.ndim == 0 or values.size != len(values):
         raise ValueError(f"{name} must hold one label for each row; got shape {values.shape}.")
-    if values.dtype.kind not in "biuf":
+    if values.dtype.kind not in "biufmM":
         entries = np.asarray(labels, dtype=object).ravel().tolist()  # NumPy turns NaN into "nan"
-        text = [isinstance(entry, str | bytes) for entry in entries]
-        if any(text) and not all(text):
-            row = text.index(False)
-            raise ValueError(
-                f"{name}[{row}] is {entries[row]!r}, but other labels are text. Fill it in with "
-                "text, or drop its row."
-            )
+        for kind, matches in (
+            ("text", [isinstance(entry, str | bytes) for entry in entries]),
+            ("intervals", [hasattr(entry, "closed_right") for entry in entries]),
+        ):
+            if all(matches):
+                return np.array(entries)
+            if any(matches):
+                row = matches.index(False)
+                raise ValueError(
+                    f"{name}[{row}] is {entries[row]!r}, but other labels are {kind}. Fill it "
+                    "in, or drop its row."
+                )
         values = np.array(entries)
-    if values.dtype.kind not in "SU":
-        as_reals(values.ravel(), name)
+    as_reals(values.ravel(), name)
     return values.ravel()
+
+
+def is_one_hot(labels: Any) -> bool:
+    """Say whether labels that passed `as_labels` came as one-hot rows."""
+    shape = labels.shape if hasattr(labels, "shape") else np.asarray(labels).shape
+    return len(shape) == 2 and shape[1] > 1
 
 
 def column_names(data: Any) -> tuple[Any, ...]:
@@ -217,15 +242,57 @@ def check_columns(data: Any, name: str, expected: tuple[Any, ...], source: str) 
             )
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+def _number(value: Any) -> Any:
+    """Return a finite real number, also out of a 0-D array or tensor, and None for all else."""
+    if getattr(value, "shape", None) == () and hasattr(value, "tolist"):
+        value = value.tolist()
+    real = isinstance(value, Real) and not isinstance(value, bool)
+    return value if real and math.isfinite(value) else None
 
 
 def _as_array(data: Any, name: str) -> np.ndarray:
+    """Convert any container, unless that would drop a mask or pass the memory limit."""
+    if type(data) is np.ndarray and data.dtype.kind in "fc" and data.flags.c_contiguous:
+        return data
+    parts = data if isinstance(data, list | tuple) else [data]
+    if any(isinstance(part, np.ma.MaskedArray) and np.ma.is_masked(part) for part in parts):
+        raise ValueError(f"{name} has masked entries. Fill them in, or drop their rows.")
+    if isinstance(shape := getattr(data, "shape", None), tuple):
+        from ._runtime.limits import check_limits  # which itself checks its settings here
+
+        job = f"Making a dense array of {name}, of shape {tuple(shape)},"
+        check_limits(job, 0.0, 8.0 * math.prod(shape), "Pass fewer rows or features at a time.")
+    if hasattr(data, "toarray"):  # SciPy's sparse formats
+        return np.asarray(data.toarray())
+    if hasattr(data, "detach"):  # a PyTorch tensor, on any device
+        return np.asarray(data.numpy(force=True))
     try:
         return np.asarray(data)
     except ValueError as error:
         raise ValueError(f"{name} is ragged. Give every row the same length.") from error
+
+
+def _not_real(entry: str, value: Any) -> NotRealError:
+    # scikit-learn's checks look for "Complex data not supported" and "argument must be".
+    if isinstance(value, complex | np.complexfloating):
+        remedy = "Complex data not supported: split each number into two columns."
+    else:
+        remedy = (
+            "The argument must be free of strings, dates and missing values: encode them as "
+            "numbers, or fill them in."
+        )
+    return NotRealError(f"{entry} is {value!r}, but only real numbers are allowed. {remedy}")
+
+
+def _one_hot_positions(table: RealArray, name: str) -> np.ndarray:
+    wrong = ((table != 0).sum(axis=1) != 1) | (table.sum(axis=1) != 1)
+    if wrong.any():
+        row = wrong.argmax()
+        raise ValueError(
+            f"{name} must hold one label for each row, or one-hot rows; got shape {table.shape}, "
+            f"and {name}[{row}] is {reprlib.repr(table[row].tolist())}. Pass a single column."
+        )
+    return np.asarray(table.argmax(axis=1))
 
 
 def _entry(name: str, index: tuple[int, ...]) -> str:

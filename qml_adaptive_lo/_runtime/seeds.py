@@ -1,0 +1,25 @@
+"""Where ``seed=None`` gets its randomness. This module imports Qiskit, so the optics avoid it."""
+
+import secrets
+from typing import Any
+
+from qiskit_machine_learning.utils import algorithm_globals
+
+from .._checks import as_integer
+
+_SEED_BITS = 63
+
+
+def resolve_seed(seed: Any) -> int:
+    """Return a checked seed, or for None a new one.
+
+    While ``algorithm_globals.random_seed`` is set, new seeds come from Qiskit's global generator,
+    so a whole run repeats. Each such call advances that generator: call it once for each public
+    call, and only when something is drawn.
+    """
+    if seed is not None:
+        return as_integer(seed, "seed")
+    if algorithm_globals.random_seed is None:
+        # Even unseeded, Qiskit keeps one generator, whose state forked workers would share.
+        return secrets.randbits(_SEED_BITS)
+    return int(algorithm_globals.random.integers(2**_SEED_BITS))
