@@ -1,49 +1,68 @@
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+SCRIPTS := Scripts
+else
 PYTHON ?= python3
+SCRIPTS := bin
+endif
 VENV ?= .venv
-BIN := $(VENV)/bin
+LOWEST_VENV ?= .venv-lowest
+# Exact versions to install beside the extras. `PINS=` keeps the PyTorch that is already there.
+PINS ?= torch==2.13.0
+
+BIN := $(VENV)/$(SCRIPTS)
+PY := $(BIN)/python
+PYTEST := $(PY) -m pytest -n 2 --dist loadfile
 
 .PRECIOUS: $(VENV)/.%
-.PHONY: demo test quick lint docs test-torch wheel tutorials benchmarks
+.PHONY: demo test quick quick-tests lowest lint docs wheel jupyter tutorials benchmarks
 
 demo: $(VENV)/.core
-	$(BIN)/python tutorials/demo.py
+	$(PY) tutorials/demo.py
 
 test: lint docs
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(PYTEST)
 
-quick: lint
-	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+quick: lint quick-tests
 
-test-torch: $(VENV)/.dev
-	$(BIN)/pip install -q torch==2.13.0
-	$(BIN)/pytest tests/with_torch
+quick-tests: $(VENV)/.dev
+	$(PYTEST) -m "not slow"
+
+# The lowest versions have wheels for Python 3.11 and 3.12 only.
+lowest:
+	$(MAKE) quick-tests VENV=$(LOWEST_VENV) PINS="$(shell $(PYTHON) .ci/lowest.py)"
 
 lint: $(VENV)/.dev
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(PY) -m ruff check .
+	$(PY) -m ruff format --check .
+	$(PY) -m mypy
 	$(BIN)/lint-imports
 
 docs: $(VENV)/.dev
-	$(BIN)/sphinx-build -q -W --keep-going docs build/html
+	$(PY) -m sphinx -q -W --keep-going docs build/html
 
 wheel: $(VENV)/.dev
 	rm -rf dist
-	$(BIN)/python -m build --wheel
+	$(PY) -m build --wheel
 
-tutorials: $(VENV)/.tutorials
-	$(BIN)/jupyter lab tutorials
+# Strawberry Fields brings lark-parser, which overwrites the files of the lark that Jupyter needs.
+# Both work with lark's files, so those are put back.
+jupyter: $(VENV)/.tutorials
+	$(PY) -m pip install -q --force-reinstall --no-deps lark
+
+tutorials: jupyter
+	$(PY) -m jupyterlab tutorials
 
 benchmarks: $(VENV)/.benchmarks
-	$(BIN)/python -m benchmarks
+	$(PY) -m benchmarks
 
-$(BIN)/python:
+$(BIN):
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.core: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q -e .
+$(VENV)/.core: pyproject.toml | $(BIN)
+	$(PY) -m pip install -q -e .
 	touch $@
 
-$(VENV)/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q -e ".[$*]"
+$(VENV)/.%: pyproject.toml | $(BIN)
+	$(PY) -m pip install -q -e ".[$*]" $(PINS)
 	touch $@

@@ -1,7 +1,6 @@
 """The strawberryfields back end against `Interferometer` with `MeasureFock(select=)`."""
 
-import resource
-import sys
+import tracemalloc
 
 import numpy as np
 
@@ -30,14 +29,17 @@ def textbook_state(feature_map, row):
     return sf.Engine("fock", backend_options={"cutoff_dim": cutoff}).run(program).state.ket()
 
 
-def peak_memory():
-    """Return the most memory that this process has held, imports and compiling included."""
-    unit = 1 if sys.platform == "darwin" else 1024
-    return f"{figure(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6)} MB"
+def peak_memory(kernel):
+    """Return the most memory that Python and NumPy allocate for a matrix of two rows."""
+    tracemalloc.start()
+    kernel.evaluate(fresh_rows(2))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return f"{figure(peak / 1e6)} MB"
 
 
 def back_end(modes, photons, rows):
-    """Return the kernel, its time for one row, and the peak memory so far."""
+    """Return the kernel, its time for one row, and its peak memory."""
     feature_map = AdaptiveLinearOpticsFeatureMap(
         4, num_modes=modes, num_photons=photons, outcome=OUTCOME
     )
@@ -46,12 +48,11 @@ def back_end(modes, photons, rows):
     native = AdaptiveLinearOpticsKernel(feature_map=feature_map)
     np.testing.assert_allclose(kernel.evaluate(x), native.evaluate(x), 0, 1e-9)
     seconds, _ = best_time(lambda: kernel.evaluate(fresh_rows(rows)), 3)
-    return kernel, seconds / rows, peak_memory()
+    return kernel, seconds / rows, peak_memory(kernel)
 
 
 def main():
     """Print the time for one row."""
-    # The peak only rises, so the back end goes first, and the smaller circuit before the larger.
     kernel, small, small_memory = back_end(6, 3, rows=20)
     _, large, large_memory = back_end(8, 4, rows=3)
     x = fresh_rows(2)

@@ -15,7 +15,11 @@ from qml_adaptive_lo.backends import BackendNotInstalledError, BrokenBackendErro
 # Held while Strawberry Fields is imported or runs, since both touch state that threads share.
 LOCK = threading.RLock()
 
-_REMEDY = 'Run `pip install strawberryfields==0.23.0`, or choose backend="native".'
+_REMEDY = (
+    'It is an optional extra: run pip install ".[strawberryfields]" in the project\'s folder, or '
+    "pip install strawberryfields==0.23.0 anywhere. If you use Jupyter, then run pip install "
+    "--force-reinstall --no-deps lark, whose files that install overwrites."
+)
 
 
 @cache

@@ -171,7 +171,7 @@ assert abs(sf.backends.states.simps([0, 1, 4], [0, 0.5, 1]) - 4 / 3) < 1e-12
 @pytest.mark.parametrize(
     ("source", "error", "message"),
     [
-        (None, BackendNotInstalledError, "not installed.*pip install"),
+        (None, BackendNotInstalledError, r'not installed.*pip install "\.\[strawberryfields\]"'),
         ("import a_missing_helper", BrokenBackendError, "a_missing_helper.*pip install"),
         ("raise RuntimeError('bad build')", BrokenBackendError, "bad build"),
     ],

@@ -1,4 +1,4 @@
-"""PyTorch is a large download, so `make test-torch` runs this file, and `make test` does not."""
+"""The Qiskit network inside Qiskit's own TorchConnector."""
 
 import torch
 from helpers import moons, rows, small_map
