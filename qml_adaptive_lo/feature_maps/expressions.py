@@ -1,0 +1,132 @@
+"""SymPy expressions as plain data, and the NumPy functions that evaluate them.
+
+An expression is kept as a sum of terms, each a number times some factors. A factor is a *form*,
+such as ``sin(_0 + _1)``, and the names that fill its slots. A thousand angles have few forms
+between them, so SymPy differentiates few expressions, and NumPy evaluates each form once.
+"""
+
+import cmath
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from numbers import Real
+from typing import Any, NamedTuple, TypeAlias
+
+_IDENTITY = "Symbol('_0')"
+
+
+class Factor(NamedTuple):
+    """A function of some named variables."""
+
+    form: str  # SymPy's srepr, with the symbols _0, _1, ...
+    names: tuple[str, ...]
+
+
+class Term(NamedTuple):
+    """A number times a product of factors."""
+
+    number: float
+    factors: tuple[Factor, ...]
+
+
+Expression: TypeAlias = tuple[Term, ...]
+Forms: TypeAlias = tuple[tuple[str, int], ...]  # each factor of a product, and its number of slots
+
+
+def count_name(mode: int) -> str:
+    """Return the name of the variable that holds a measured mode's count."""
+    return f"count of mode {mode}"
+
+
+def count_symbol(mode: int) -> Any:
+    """Return the SymPy symbol for a measured mode's count."""
+    import sympy
+
+    return sympy.Symbol(count_name(mode), real=True)
+
+
+def parse(angle: Any) -> Expression:
+    """Turn a number or a SymPy expression into plain data."""
+    if isinstance(angle, Real) or not hasattr(angle, "free_symbols"):
+        return (Term(_real(angle, angle), ()),)
+    import sympy
+
+    terms = []
+    for term in sympy.Add.make_args(angle):
+        parts = sympy.Mul.make_args(term)
+        number = 1 + 0j
+        for part in parts:
+            if not part.free_symbols:
+                number *= complex(part)
+        factors = tuple(_factor(part) for part in parts if part.free_symbols)
+        terms.append(Term(_real(number, angle), factors))
+    return tuple(terms)
+
+
+def value_of(expression: Expression) -> float | None:
+    """Return the value of a constant expression, and None for any other."""
+    if any(term.factors for term in expression):
+        return None
+    return sum(term.number for term in expression)
+
+
+def negated(expression: Expression) -> Expression:
+    """Return minus an expression."""
+    return tuple(Term(-term.number, term.factors) for term in expression)
+
+
+def variable_names(expressions: Sequence[Expression]) -> set[str]:
+    """Return the names that some expressions use."""
+    terms = (term for expression in expressions for term in expression)
+    return {name for term in terms for factor in term.factors for name in factor.names}
+
+
+@lru_cache(maxsize=4096)
+def function_of(forms: Forms, derivative: int | None = None) -> Callable[..., Any]:
+    """Return a product of forms as a function of arrays, or its derivative by one argument."""
+    import sympy
+
+    arguments: list[Any] = []
+    product = sympy.S.One
+    for form, size in forms:
+        own = [sympy.Symbol(f"a{len(arguments) + slot}", real=True) for slot in range(size)]
+        product *= sympy.sympify(form).xreplace(dict(zip(_slots(size), own, strict=True)))
+        arguments += own
+    result = product
+    if derivative is not None:
+        result = product.diff(arguments[derivative]).replace(sympy.DiracDelta, lambda *_: 0)
+        if result.has(sympy.Derivative):
+            raise ValueError(
+                f"An angle of the form {product} has no derivative that SymPy knows. Write it "
+                "with smooth functions, or train with an optimizer that needs none, such as SPSA."
+            )
+    function: Callable[..., Any] = sympy.lambdify(arguments, result, docstring_limit=0)
+    return function
+
+
+def _slots(size: int) -> list[Any]:
+    import sympy
+
+    return [sympy.Symbol(f"_{slot}") for slot in range(size)]
+
+
+def _factor(part: Any) -> Factor:
+    if part.is_Symbol:
+        return Factor(_IDENTITY, (str(part.name),))
+    import sympy
+    from sympy.core.function import AppliedUndef
+
+    if unknown := part.atoms(AppliedUndef):
+        raise ValueError(
+            f"An angle calls {unknown.pop().func}, which SymPy does not define. Write it with "
+            "SymPy's own functions, or use CustomFeatureMap."
+        )
+    symbols = sorted(part.free_symbols, key=lambda symbol: symbol.name)
+    form = part.xreplace(dict(zip(symbols, _slots(len(symbols)), strict=True)))
+    return Factor(sympy.srepr(form), tuple(str(symbol.name) for symbol in symbols))
+
+
+def _real(number: Any, angle: Any) -> float:
+    value = complex(number)
+    if value.imag or not cmath.isfinite(value):
+        raise ValueError(f"An angle must be real and finite; got {angle}.")
+    return value.real

@@ -1,0 +1,127 @@
+"""Lay out one branch of a `Circuit` as the wires and gates that the compiled loops take."""
+
+import math
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from .._numerics.gates import RowAngles, Sweep, propagate, propagate_vjp
+from .._types import ComplexArray, RealArray
+from .circuit import Circuit, Gate
+
+Transmittance = tuple[tuple[float, ...], ...] | None
+
+
+class Wiring:
+    """The gates that act for one choice of the feed-forward, from some input modes to all outputs.
+
+    Whatever needs no work for each row is done here, once. The gates before the first phase
+    shifters go into the starting light, permutations only rename wires, and fixed phases and
+    losses scale a row of the gate before them.
+
+    Parameters
+    ----------
+    circuit : Circuit
+    choices : tuple of bool
+        Whether each of the circuit's conditions holds.
+    inputs, transmittance
+        As in `BranchShape`.
+    """
+
+    def __init__(
+        self,
+        circuit: Circuit,
+        choices: tuple[bool, ...],
+        inputs: tuple[int, ...],
+        transmittance: Transmittance,
+    ) -> None:
+        self._num_modes, self._no_angle = circuit.num_modes, circuit.num_angles
+        self._start = np.zeros((self._num_modes, len(inputs)), dtype=np.complex128)
+        self._start[list(inputs), range(len(inputs))] = 1
+        # Wires 0 to m - 1 hold the starting light. The others are numbered as they are made.
+        self._current = list(range(self._num_modes))  # the last wire of each mode
+        self._angles = [self._no_angle] * self._num_modes  # the phase shifter on each wire
+        self._makers = list(self._start)  # the row of numbers that makes each wire
+        self._sources: list[int] = []  # the wires that the gates read, one for each that they make
+        self._matrices: list[ComplexArray] = []
+        order = [*circuit.measured_modes, *circuit.unmeasured_modes()]
+        for level, stage in enumerate(circuit.stages):
+            for gate in stage:
+                if all(choices[i] for i in gate.conditions):
+                    self._add(gate)
+            if transmittance is not None:
+                for mode, share in zip(order, transmittance[level], strict=True):
+                    self._makers[self._current[mode]] *= math.sqrt(share)
+        self._outputs = [self._current[mode] for mode in order]
+        self._forward = self._sweep(self._shared_rows())
+
+    def propagate(self, angles: RowAngles, out: ComplexArray) -> bool:
+        """Fill `out` with each row's columns, and say whether the angles were small enough."""
+        return propagate(self._start, self._forward, angles, out)
+
+    def vjp(self, angles: RowAngles, d_columns: ComplexArray) -> RealArray:
+        """Turn derivatives by the conjugate columns into derivatives by each row's angles."""
+        return propagate_vjp(self._start, *self._round_trip, angles, d_columns)
+
+    def _add(self, gate: Gate) -> None:
+        if gate.matrix is not None:
+            wires = [self._current[mode] for mode in gate.modes]
+            if max(wires) < self._num_modes:
+                self._start[wires] = gate.matrix @ self._start[wires]
+            elif np.count_nonzero(gate.matrix) == len(wires):  # a permutation with phases
+                for row, column in zip(*gate.matrix.nonzero(), strict=True):
+                    self._current[gate.modes[row]] = wires[column]
+                    self._makers[wires[column]] *= gate.matrix[row, column]
+            else:
+                self._connect(gate.modes, np.array(gate.matrix, order="C"))
+        for mode, angle in zip(gate.modes, gate.angles, strict=False):
+            wire = self._current[mode]
+            if wire < self._num_modes or self._angles[wire] != self._no_angle:
+                self._connect((mode,), np.ones((1, 1), dtype=np.complex128))
+            self._angles[self._current[mode]] = angle
+
+    def _connect(self, modes: tuple[int, ...], matrix: ComplexArray) -> None:
+        self._matrices.append(matrix)
+        for mode, row in zip(modes, matrix, strict=True):
+            self._sources.append(self._current[mode])
+            self._current[mode] = len(self._angles)
+            self._angles.append(self._no_angle)
+            self._makers.append(row)
+
+    def _shared_rows(self) -> list[int]:
+        """Give each wire a row of the workspace, reusing those of wires that have been read."""
+        rows, free, used = list(range(self._num_modes)), [], self._num_modes
+        for matrix in self._matrices:
+            first = len(rows) - self._num_modes
+            for _ in range(len(matrix)):
+                if not free:
+                    free.append(used)
+                    used += 1
+                rows.append(free.pop())
+            read = self._sources[first : first + len(matrix)]
+            free += [rows[wire] for wire in read if wire >= self._num_modes]
+        return rows
+
+    def _sweep(self, rows: list[int], backward: bool = False) -> Sweep:
+        places, angles = np.array(rows, dtype=np.int64), np.array(self._angles, dtype=np.int64)
+        sources = np.array(self._sources, dtype=np.int64)
+        targets, matrices = np.arange(self._num_modes, len(rows)), self._matrices
+        if backward:
+            sources, targets = targets[::-1], sources[::-1]
+            matrices = [matrix.T[::-1, ::-1] for matrix in reversed(matrices)]
+        entries = [np.zeros(0, np.complex128), *(matrix.ravel() for matrix in matrices)]
+        return Sweep(
+            np.array([len(matrix) for matrix in matrices], dtype=np.int64),
+            np.column_stack([places[sources], places[targets], angles[targets]]),
+            np.concatenate(entries).reshape(-1, 1),
+            np.column_stack([places[self._outputs], angles[self._outputs]]),
+            max(rows) + 1,
+        )
+
+    @cached_property
+    def _round_trip(self) -> tuple[Sweep, Sweep]:
+        rows = list(range(len(self._angles)))
+        return self._sweep(rows), self._sweep(rows, backward=True)
+
+
+wiring_of = lru_cache(maxsize=64)(Wiring)
