@@ -4,12 +4,14 @@ from .._engine.panels import RareOutcomeError
 from .._engine.routes import Estimate
 from .components import beam_splitter, mesh, mzi, phase_shifter
 from .interferometer import AdaptiveInterferometer, ConditionalState
+from .noise import Noise
 from .static import OverlapCircuit
 
 __all__ = [
     "AdaptiveInterferometer",
     "ConditionalState",
     "Estimate",
+    "Noise",
     "OverlapCircuit",
     "RareOutcomeError",
     "beam_splitter",

@@ -1,0 +1,125 @@
+"""Turn the settings of `Noise` into numbers and tuples, or say what is wrong with them."""
+
+import reprlib
+from collections.abc import Mapping, Set
+from numbers import Real
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._types import Counts
+
+Rates: TypeAlias = float | tuple[float, ...]
+
+_DETECTORS = ("pnr", "threshold")
+_GRAM_TOLERANCE = 1e-6  # room for overlaps computed in single precision
+
+
+def as_rate(value: Any, name: str, excluded: int | None = None) -> float:
+    """Return a number from 0 to 1. One of the two ends may be `excluded`."""
+    number = value.item() if getattr(value, "ndim", None) == 0 else value
+    is_number = isinstance(number, Real) and not isinstance(number, bool)
+    if not is_number or not 0 <= number <= 1 or number == excluded:
+        bounds = {None: "from 0 to 1", 0: "above 0 and at most 1", 1: "at least 0 and below 1"}
+        raise ValueError(
+            f"{name} must be a number {bounds[excluded]}; got {reprlib.repr(value)}. "
+            "Give a fraction, not a percentage, decibels or a rate per second."
+        )
+    return float(number)
+
+
+def as_efficiency(value: Any, name: str = "efficiency") -> Rates:
+    """Return one share for all modes, or one for each. A single mode may be dead."""
+    if not _is_sequence(value):
+        return as_rate(value, name, excluded=0)
+    return tuple(as_rate(entry, f"{name}[{mode}]") for mode, entry in enumerate(value))
+
+
+def as_transmittance(value: Any) -> float | tuple[Rates, ...]:
+    """Return one share for the whole path, or the shares of each stage."""
+    if not _is_sequence(value):
+        return as_rate(value, "transmittance", excluded=0)
+    stages = value.to_numpy() if hasattr(value, "columns") else value  # a DataFrame
+    return tuple(as_efficiency(stage, f"transmittance[{j}]") for j, stage in enumerate(stages))
+
+
+def as_detectors(value: Any) -> str | tuple[str, ...]:
+    """Return one kind of detector for all modes, or one for each."""
+    kinds = tuple(value) if _is_sequence(value) else (value,)
+    for kind in kinds:
+        if not isinstance(kind, str) or kind not in _DETECTORS:
+            raise ValueError(
+                f'detectors must be "pnr", "threshold", or a list of them by mode; got {kind!r}.'
+            )
+    return tuple(map(str, kinds)) if _is_sequence(value) else str(value)
+
+
+def as_overlaps(value: Any) -> tuple[tuple[complex, ...], ...] | None:
+    """Return the Gram matrix of some unit vectors, made exactly Hermitian, or None."""
+    if value is None:
+        return None
+    try:
+        gram = np.ma.filled(np.ma.asarray(value).astype(np.complex128, casting="same_kind"), np.nan)
+    except (TypeError, ValueError):
+        gram = np.zeros(0)
+    if gram.ndim != 2 or not 0 < len(gram) == gram.shape[1] or not np.isfinite(gram).all():
+        raise ValueError(
+            "overlaps must be a square matrix of finite numbers, with a row for each photon; got "
+            f"{reprlib.repr(value)}. For one number, use indistinguishability."
+        )
+    if (defect := abs(gram - gram.conj().T).max()) > _GRAM_TOLERANCE:
+        raise ValueError(
+            f"overlaps is not a Gram matrix: it is not Hermitian, by {defect:.2g}. Make "
+            "overlaps[k, j] the conjugate of overlaps[j, k]."
+        )
+    if (defect := abs(gram.diagonal() - 1).max()) > _GRAM_TOLERANCE:
+        raise ValueError(
+            f"overlaps is not a Gram matrix of normalised states: its diagonal differs from 1 by "
+            f"{defect:.2g}. Put ones there."
+        )
+    gram = (gram + gram.conj().T) / 2
+    np.fill_diagonal(gram, 1.0)
+    if (least := np.linalg.eigvalsh(gram)[0]) < -_GRAM_TOLERANCE:
+        raise ValueError(
+            f"overlaps is not a Gram matrix: it is not positive semi-definite, with an eigenvalue "
+            f"of {least:.2g}, so no photons have these overlaps. Its entries are amplitudes: take "
+            "the square roots of Hong-Ou-Mandel visibilities, and check their phases."
+        )
+    return tuple(map(tuple, (gram if gram.imag.any() else gram.real).tolist()))
+
+
+def transmittance_table(
+    transmittance: float | tuple[Rates, ...], num_modes: int, measured: Counts
+) -> tuple[tuple[float, ...], ...]:
+    """Return the share that survives each stage, for the measured modes and then the others."""
+    stages = transmittance if isinstance(transmittance, tuple) else (1.0,) * (len(measured) + 1)
+    if len(stages) != len(measured) + 1:
+        raise ValueError(
+            f"transmittance has {len(stages)} entries, but the circuit has {len(measured) + 1} "
+            "stages. Give one number for the whole path, or an entry for each stage: a number, or "
+            "a list with one for each mode."
+        )
+    table = np.ones((len(stages), num_modes))
+    for j, stage in enumerate(stages):
+        live = np.delete(np.arange(num_modes), measured[:j])
+        if not isinstance(stage, tuple) or len(stage) == len(live):
+            table[j, live] = stage
+        elif len(stage) == num_modes:
+            table[j] = stage
+        else:
+            raise ValueError(
+                f"transmittance[{j}] has {len(stage)} entries, but stage {j} acts on {len(live)} "
+                f"of the {num_modes} modes. Give one for each of them, or a single number."
+            )
+        for mode in measured[:j]:
+            if table[j, mode] != 1:
+                raise ValueError(
+                    f"transmittance[{j}][{mode}] is {table[j, mode]}, but mode {mode} is measured "
+                    f"before stage {j}. Put 1 there, or leave out the measured modes' entries."
+                )
+    order = [*measured, *np.delete(np.arange(num_modes), measured)]
+    return tuple(map(tuple, table[:, order].tolist()))
+
+
+def _is_sequence(value: Any) -> bool:
+    return np.iterable(value) and not isinstance(value, str | bytes | Mapping | Set)
