@@ -4,19 +4,54 @@ import numpy as np
 
 from .._types import RealArray
 
+# Independent errors spread the eigenvalues by twice the norm of a row of errors (Wigner's law).
+# Part of each error is shared by its whole column and does not spread them, so less is taken.
+_REACH_PER_ERROR = 1.5
+_STRONG = 24.0  # to an eigenvalue this many times the noise level, adding that level is harmless
 
-def repair_psd(matrix: RealArray) -> RealArray:
-    """Make a noisy symmetric matrix positive semi-definite, with a unit diagonal.
 
-    Noise spreads the eigenvalues both ways, as far as the most negative one, -e. Dropping only the
-    negative ones would swell the diagonal, and rescaling that would shrink every entry. So each
-    eigenvalue v above e becomes sqrt(v^2 - e^2), the others go, and the diagonal is topped up.
+def repair_psd(matrix: RealArray, errors: RealArray | None = None) -> RealArray:
+    """Return a measured training matrix with no eigenvalue below its noise level.
+
+    A model multiplies the noise in its test rows by coefficients that grow as the inverse of the
+    training matrix's eigenvalues. So it is not enough to remove the negative ones. Let e be the
+    noise level: minus the lowest eigenvalue, or what the `errors` imply if that is more. Each
+    eigenvalue v becomes
+
+        ``u + e u^2 / (u^2 + (24 e)^2),    u = max(v, e)``
+
+    Above e, noise has already moved a true eigenvalue t to about t + e^2 / (4 t), and that is the
+    divisor which predicts best from test rows with the same noise. So u keeps it. The second term
+    adds e to the strong directions too, where no model notices. Then most of the change falls on
+    the diagonal, which rises by up to e, and the other entries end nearer to the truth.
+
+    Parameters
+    ----------
+    matrix : symmetric array of shape (rows, rows)
+    errors : array of shape (rows, rows), optional
+        The standard error of each entry. With few rows or many features, the true eigenvalues are
+        far above zero, and the lowest measured one understates the noise.
+
+    Returns
+    -------
+    ndarray of shape (rows, rows)
+        `matrix` itself if it has no eigenvalue below e. The time is cubic in the rows.
+
+    Examples
+    --------
+    >>> measured = np.array([[1.0, 0.9, 0.0], [0.9, 1.0, 0.9], [0.0, 0.9, 1.0]])
+    >>> np.linalg.eigvalsh([measured, repair_psd(measured)]).round(2)
+    array([[-0.27,  1.  ,  2.27],
+           [ 0.27,  1.01,  2.3 ]])
     """
-    values, vectors = np.linalg.eigh(matrix)
-    if (edge := -values.min(initial=0.0)) <= 0:
+    if len(matrix) < 2:
         return matrix
-    factor = vectors[:, values > edge] * (values[values > edge] ** 2 - edge**2) ** 0.25
-    factor /= np.maximum(np.linalg.norm(factor, axis=1, keepdims=True), 1.0)
-    repaired = factor @ factor.T
-    np.fill_diagonal(repaired, 1.0)
-    return np.clip(repaired, -1.0, 1.0, out=repaired)
+    values, vectors = np.linalg.eigh(matrix)
+    row_error = 0.0 if errors is None else np.linalg.norm(errors) / np.sqrt(len(matrix))
+    level = max(-values[0], _REACH_PER_ERROR * row_error)
+    if values[0] >= level:
+        return matrix
+    floored = np.maximum(values, level)
+    vectors *= np.sqrt(floored + level * floored**2 / (floored**2 + (_STRONG * level) ** 2))
+    repaired: RealArray = vectors @ vectors.T
+    return repaired
