@@ -18,11 +18,14 @@ if TYPE_CHECKING:
     from .kernels import GaussianProcessKernel as GaussianProcessKernel
     from .kernels import GradientOptimizer as GradientOptimizer
     from .kernels import SVMLoss as SVMLoss
+    from .kernels import UninformativeKernelWarning as UninformativeKernelWarning
+    from .kernels import kernel_from_counts as kernel_from_counts
     from .kernels import train_kernel as train_kernel
     from .models import AdaptiveLinearOpticsClassifier as AdaptiveLinearOpticsClassifier
     from .models import AdaptiveLinearOpticsNetwork as AdaptiveLinearOpticsNetwork
     from .models import AdaptiveLinearOpticsNystroem as AdaptiveLinearOpticsNystroem
     from .optics import AdaptiveInterferometer as AdaptiveInterferometer
+    from .optics import Noise as Noise
     from .optics import RareOutcomeError as RareOutcomeError
     from .optics import beam_splitter as beam_splitter
     from .optics import mesh as mesh
@@ -42,12 +45,15 @@ _HOMES = {
     "CustomFeatureMap": "feature_maps",
     "GaussianProcessKernel": "kernels",
     "GradientOptimizer": "kernels",
+    "Noise": "optics",
     "RareOutcomeError": "optics",
     "SVMLoss": "kernels",
     "TooLargeError": "_runtime.limits",
+    "UninformativeKernelWarning": "kernels",
     "available_backends": "backends",
     "beam_splitter": "optics",
     "diagnose": "diagnostics",
+    "kernel_from_counts": "kernels",
     "mesh": "optics",
     "mzi": "optics",
     "phase_shifter": "optics",

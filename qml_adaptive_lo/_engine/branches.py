@@ -1,10 +1,11 @@
 """Branches: what is left of an adaptive circuit once its outcome is fixed."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -21,6 +22,16 @@ class BranchShape:
 
     input_state: Counts
     outcome: Counts
+
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        """The input mode of each column that a branch holds."""
+        return self.photon_modes
+
+    @property
+    def transmittance(self) -> tuple[tuple[float, ...], ...] | None:
+        """None, since the stages lose no light."""
+        return None
 
     @property
     def num_modes(self) -> int:
@@ -68,9 +79,26 @@ class BranchShape:
         return tuple(mode for _, mode in sorted(turns))
 
 
+@dataclass(frozen=True)
+class LossyShape(BranchShape):
+    """The shape of a branch on a noisy device, whose columns are the whole lossy m x m matrix.
+
+    ``transmittance[stage][row]`` is the share of the intensity that survives each of the k + 1
+    stages. Its rows are those of the columns: the `measured_modes`, then the others.
+    """
+
+    measured_modes: Counts = ()
+    transmittance: tuple[tuple[float, ...], ...] = ()
+
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        """Every mode, since a noisy overlap also depends on where stray photons can go."""
+        return tuple(range(self.num_modes))
+
+
 @dataclass(frozen=True, eq=False)
 class Branches:
-    """A batch of branches with one shape. Slice it as you would an array.
+    """The branches of several rows, all of one shape. Slice it as you would an array.
 
     Attributes
     ----------
@@ -105,44 +133,74 @@ class Branches:
         return unitaries
 
 
-Signature: TypeAlias = tuple[BranchShape, ...]
-Census: TypeAlias = Mapping[Signature, int]
+# How many rows of data have each tuple of shapes. A row has one shape for each outcome it keeps.
+Shapes: TypeAlias = dict[tuple[BranchShape, ...], int]
 
 
-class Group(NamedTuple):
-    """Rows of data whose branches have the same shapes: one branch each, or one per outcome."""
+@dataclass(eq=False, slots=True)
+class Batch:
+    """Rows of data whose branches have the same shapes.
+
+    Attributes
+    ----------
+    rows : ndarray of int
+        Their ascending positions in the data.
+    branches : tuple of Branches
+        One for each outcome that the rows keep.
+    probabilities, self_overlaps : ndarray or None
+        Once the batch is prepared: Pr[p], and each row's unnormalised overlap with itself. Under
+        noise, one is not the square of the other.
+    self_errors, runs : ndarray or None
+        If the routes estimate: the standard errors of `self_overlaps`, and the device runs spent.
+    """
 
     rows: IntArray
     branches: tuple[Branches, ...]
+    probabilities: Any = None
+    self_overlaps: Any = None
+    self_errors: Any = None
+    runs: Any = None
+    shapes: tuple[BranchShape, ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.shapes = tuple([branches.shape for branches in self.branches])
 
     @property
-    def signature(self) -> Signature:
-        """The shapes of the branches."""
-        return tuple(batch.shape for batch in self.branches)
+    def figures(self) -> tuple[Any, ...]:
+        """The four arrays that preparing fills in."""
+        return self.probabilities, self.self_overlaps, self.self_errors, self.runs
 
-    def part(self, rows: slice | np.ndarray) -> "Group":
-        """Return some of the group's rows, by a slice or a mask."""
-        return Group(self.rows[rows], tuple(batch[rows] for batch in self.branches))
+    def part(self, rows: slice | np.ndarray) -> "Batch":
+        """Return some of the rows, by a slice or a mask."""
+        figures = [None if figure is None else figure[rows] for figure in self.figures]
+        return Batch(self.rows[rows], tuple([b[rows] for b in self.branches]), *figures)
 
-
-class Table(NamedTuple):
-    """Rows of data on their way to branches, so that a job can be refused before it starts."""
-
-    name: str  # for error messages
-    size: int
-    census: Census  # how many rows have each signature; possibly from a sample
-    groups: Callable[[], Sequence[Group]]
-    seconds: float = 0.0  # for `groups`
-
-    @classmethod
-    def of(cls, name: str, groups: Sequence[Group]) -> "Table":
-        """Wrap groups that exist already."""
-        return cls(name, sum(len(group.rows) for group in groups), census(groups), lambda: groups)
+    def split(self, size: int) -> list["Batch"]:
+        """Cut the batch into runs of `size` rows."""
+        if size >= len(self.rows):
+            return [self]
+        return [self.part(slice(start, start + size)) for start in range(0, len(self.rows), size)]
 
 
-def census(groups: Sequence[Group]) -> Census:
-    """Count the rows of each signature."""
-    return {group.signature: len(group.rows) for group in groups}
+def count_shapes(batches: Sequence[Batch]) -> Shapes:
+    """Count the rows of batches that all differ in their shapes."""
+    return {batch.shapes: len(batch.rows) for batch in batches}
+
+
+def matching(left: Batch, right: Batch) -> Sequence[tuple[int, int]]:
+    """List the pairs of branches that keep equally many photons. Other pairs are orthogonal."""
+    return _matching(
+        tuple([shape.num_remaining for shape in left.shapes]),
+        tuple([shape.num_remaining for shape in right.shapes]),
+    )
+
+
+@lru_cache(maxsize=16)
+def _matching(left: Counts, right: Counts) -> Sequence[tuple[int, int]]:
+    places = defaultdict(list)
+    for j, remaining in enumerate(right):
+        places[remaining].append(j)
+    return [(i, j) for i, remaining in enumerate(left) for j in places[remaining]]
 
 
 def all_outcomes(num_measurements: int, num_photons: int, most: int = MAX_OUTCOMES) -> list[Counts]:

@@ -6,6 +6,7 @@ The constants in the cost models were fitted with ``python -m benchmarks.planner
 import math
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,8 @@ class StateRoute(VectorRoute):
     """Build each conditional state (Eq. 33) photon by photon, then multiply them."""
 
     name = "states"
+    differentiable = True
+    highest_floor = AMPLITUDE_FLOOR
 
     def cost(self, shape: BranchShape) -> Cost:
         """Count the updates of the table of amplitudes."""
@@ -44,17 +47,24 @@ class StateRoute(VectorRoute):
         """Allow for weak coupling, which makes Pr[p] small and costs few digits."""
         return _amplitude_floor(*_couplings(branches)[1:])
 
-    def gradients(
-        self, left: Branches, right: Branches, weights: RealArray
+    def overlaps_vjp(
+        self, left: Branches, right: Branches, d_overlaps: RealArray
     ) -> tuple[ComplexArray, ComplexArray]:
-        """Differentiate ``sum(weights * overlaps)`` by the conjugates of the prepared states."""
+        """Differentiate ``sum(d_overlaps * overlaps)`` by the conjugates of the states."""
         products = left.prepared.conj() @ right.prepared.T
-        products *= weights
+        products *= d_overlaps
         return products.conj() @ right.prepared, products.T @ left.prepared
 
-    def pull_back(self, branches: Branches, slopes: ComplexArray) -> ComplexArray:
-        """Turn the sum of `gradients` into derivatives by the conjugate columns."""
-        return _builder(branches.shape).pull_back(branches.columns, slopes)
+    def aligned_overlaps_vjp(
+        self, left: Branches, right: Branches, d_overlaps: RealArray
+    ) -> tuple[ComplexArray, ComplexArray]:
+        """Do the same for each state and its partner."""
+        products = (d_overlaps * np.vecdot(left.prepared, right.prepared))[:, None]
+        return products.conj() * right.prepared, products * left.prepared
+
+    def prepare_vjp(self, branches: Branches, d_prepared: ComplexArray) -> ComplexArray:
+        """Run the building of the states backwards."""
+        return _builder(branches.shape).pull_back(branches.columns, d_prepared)
 
 
 @dataclass(frozen=True)
@@ -62,6 +72,7 @@ class PermanentRoute(Route):
     """Evaluate Lemma 1 as one permanent for each pair, whatever the dimension of the states."""
 
     name = "permanents"
+    differentiable = True
     block_rows = WIDTH
 
     def cost(self, shape: BranchShape) -> Cost:
@@ -85,7 +96,7 @@ class PermanentRoute(Route):
         """Put the longer side in the lanes."""
         if len(right) < min(WIDTH, len(left)):
             return self.overlaps(right, left).T.copy()
-        tile = _pair_sum(left.prepared, left, right).all_pairs(upper=left is right)
+        tile = self._pair_sum(left.prepared, left, right).all_pairs(upper=left is right)
         if (factorials := left.shape.factorials * right.shape.factorials) > 1:
             tile /= float(factorials)
         return tile
@@ -93,7 +104,7 @@ class PermanentRoute(Route):
     def aligned_overlaps(self, left: Branches, right: Branches) -> RealArray:
         """Put both sides in the lanes."""
         factorials = float(left.shape.factorials * right.shape.factorials)
-        return _pair_sum(left.prepared, left, right).aligned_pairs() / factorials
+        return self._pair_sum(left.prepared, left, right).aligned_pairs() / factorials
 
     def probability_floor(self, branches: Branches) -> RealArray:
         """Refuse outcomes that interference makes rare, where Glynn's sum cancels."""
@@ -103,16 +114,16 @@ class PermanentRoute(Route):
         cancellation = _PERMANENT_FLOOR * max(1.0, growth / 10) * factor**2
         return np.maximum(cancellation, _amplitude_floor(couplings, factor))
 
-    def gradients(
-        self, left: Branches, right: Branches, weights: RealArray
+    def overlaps_vjp(
+        self, left: Branches, right: Branches, d_overlaps: RealArray
     ) -> tuple[ComplexArray, ComplexArray]:
-        """Differentiate ``sum(weights * overlaps)`` by the conjugates of the columns."""
+        """Differentiate by the conjugate columns, whose scaling in `prepare` changes no overlap."""
         factorials = float(left.shape.factorials * right.shape.factorials)
-        return _pair_sum(left.columns, left, right).gradients(weights / factorials)
+        return self._pair_sum(left.columns, left, right).gradients(d_overlaps / factorials)
 
-    def pull_back(self, branches: Branches, slopes: ComplexArray) -> ComplexArray:
-        """Return the sum of `gradients`, which is by the columns already."""
-        return slopes
+    def _pair_sum(self, bra: ComplexArray, left: Branches, right: Branches) -> Any:
+        """Set up Glynn's sum between the columns `bra` of `left` and the columns of `right`."""
+        return PairSum(bra, left.shape.outcome, right.columns, right.shape.outcome, checkpoint)
 
 
 EXACT_ROUTES = (StateRoute(), PermanentRoute())
@@ -126,10 +137,6 @@ def _kept_builder(shape: BranchShape) -> StateBuilder:
 def _builder(shape: BranchShape) -> StateBuilder:
     small = _state_cost(shape).workspace_bytes < 2**22
     return (_kept_builder if small else _kept_builder.__wrapped__)(shape)
-
-
-def _pair_sum(bra: ComplexArray, left: Branches, right: Branches) -> PairSum:
-    return PairSum(bra, left.shape.outcome, right.columns, right.shape.outcome, checkpoint)
 
 
 def _couplings(branches: Branches) -> tuple[list[int], RealArray, RealArray]:

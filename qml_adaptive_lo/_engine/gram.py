@@ -6,181 +6,149 @@ Tr[rho(x) rho(y)] for all of them.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from .._numerics.vectors import store_tile
-from .._runtime.limits import TooLargeError, check_limits
-from .._runtime.tasks import job, stream_tasks
+from .._runtime.memo import row_cache
+from .._runtime.tasks import checkpoint, stream_tasks
 from .._types import RealArray
-from .branches import Group, Table, census
-from .panels import Block, RareOutcomeError, TooRare, matching, prepare_panel, split_panels
-from .planner import Plan, make_plan
-from .routes import Route
-
-_LARGEST_SIDE = 256  # a tile and its operands stay in the second-level cache
+from . import costs
+from .branches import Batch, count_shapes, matching
+from .plan import Plan, make_plan
+from .prepare import RareOutcomeError, content
+from .routes import Estimate, overlaps, summed
+from .tiles import Tile, walk
 
 
 class Gram(NamedTuple):
-    """A matrix of overlaps, with what later steps need to know about it."""
+    """A matrix, with what shots and derivatives need to know about it.
+
+    The last three fields have an entry for each side: the rows, then the columns unless the matrix
+    is symmetric.
+    """
 
     values: RealArray
-    errors: RealArray | None  # None if the routes are exact
-    runs: float
-    left_norms: RealArray  # H(x, x), which is Pr[p] squared
-    right_norms: RealArray
+    errors: RealArray | None  # standard errors, if the routes estimate
+    runs: float  # of a device
     plan: Plan
+    probabilities: Sequence[RealArray]  # Pr[p] for each row of data
+    self_overlaps: Sequence[RealArray]  # H(x, x); for one ideal branch, Pr[p] squared
+    sides: Sequence[Sequence[Batch]]
 
 
-class Tile(NamedTuple):
-    """One task. It can be sent to another process."""
+def gram_matrix(plan: Plan, sides: Sequence[Sequence[Batch]], names: Sequence[str]) -> Gram:
+    """Compare the rows of one side with those of a second, or with each other.
 
-    plan: Plan
-    left: Block
-    right: Block
+    `names` are what errors call the sides. The plan is revised if it was made from a sample that
+    missed some shapes, or if a row is too rare for its route and another route is affordable.
+    """
+    shapes = [count_shapes(side) for side in sides]
+    if shapes != plan.sides:
+        plan = make_plan(plan.offered, shapes)
+        plan.check()
+    while True:
+        try:
+            return _recalled(plan, sides, names)
+        except RareOutcomeError as error:
+            others = [route for route in plan.offered if route != error._route]
+            if len(others) in (0, len(plan.offered)):
+                raise
+            if not (plan := make_plan(others, shapes)).work.allowed:
+                raise
 
 
-def gram_matrix(
-    routes: Sequence[Route], left: Table, right: Table | None = None, n_jobs: int | None = None
+def _recalled(plan: Plan, sides: Sequence[Sequence[Batch]], names: Sequence[str]) -> Gram:
+    """Keep a matrix that costs far more than its copy, since a grid over C asks for it again."""
+    height, width = sum(plan.sides[0].values()), sum(plan.sides[-1].values())
+    if plan.estimates or plan.work.seconds < costs.worth_keeping(height * width):
+        return _fill(plan, sides, names, (height, width))
+    # It is kept without its batches, whose prepared rows may be much larger.
+    gram = row_cache.get(
+        ("matrix", plan.routes, plan.sides),
+        [array for side in sides for array in content(side)],
+        8.0 * height * width,
+        lambda: _fill(plan, sides, names, (height, width))._replace(sides=()),
+    )
+    kept = row_cache.holds(gram)
+    return gram._replace(values=gram.values.copy() if kept else gram.values, sides=sides)
+
+
+def _fill(
+    plan: Plan, sides: Sequence[Sequence[Batch]], names: Sequence[str], shape: tuple[int, int]
 ) -> Gram:
-    """Compare the rows of `left` with those of `right`, or with each other."""
-    tables = [left] if right is None else [left, right]
-    plan = make_plan(routes, left.census, None if right is None else right.census)
-    with job("Kernel matrix", plan.seconds + sum(table.seconds for table in tables), n_jobs):
-        sides = [table.groups() for table in tables]
-        counted = [census(side) for side in sides]
-        stale = counted != [table.census for table in tables]
-        rare = None
-        while routes:
-            try:
-                if stale:
-                    plan = make_plan(routes, counted[0], None if right is None else counted[1])
-                return _fill(plan, tables, sides)
-            except TooRare as error:
-                routes, stale, rare = [r for r in routes if r != error.route], True, error
-            except TooLargeError:
-                if rare is None:
-                    raise
-                break
-        raise RareOutcomeError(str(rare))
-
-
-def tiles(plan: Plan, left: Sequence[Block], right: Sequence[Block]) -> tuple[list[Tile], float]:
-    """Cut two panels into tiles, and estimate their seconds. One panel twice gives a triangle."""
-    blocks = [left, right]
-    heights, widths = (sum(len(block.group.rows) for block in side) for side in blocks)
-    pair = max(plan.row_cost(b.group.signature).pair_seconds for side in blocks for b in side)
-    pair *= _effort(plan, left, right)
-    seconds = pair * heights * widths / (2 if left is right else 1)
-    # Long enough to hide Python, many enough to share, and short enough to interrupt.
-    length = min(max(2e-4, seconds / 32), 0.05)
-    area = min(length / max(pair, 1e-12), _LARGEST_SIDE**2)
-    side = math.sqrt(area)
-    ours = _cut(left, max(side, area / widths), plan.block_rows)
-    theirs = ours if left is right else _cut(right, max(side, area / heights), plan.block_rows)
-    return [
-        Tile(plan, block, other)
-        for index, block in enumerate(ours)
-        for other in theirs[index if left is right else 0 :]
-        if any(True for _ in matching(block.group, other.group))
-    ], seconds
-
-
-def panel_pairs(
-    plan: Plan, names: Sequence[str], sides: Sequence[Sequence[Group]]
-) -> Iterator[tuple[list[Block], list[Block]]]:
-    """Prepare and yield pairs of panels: all of them for two sides, a triangle for one."""
-    panels = [split_panels(side, plan) for side in sides]
-    for index, panel in enumerate(panels[0]):
-        left = prepare_panel(panel, plan, names[0])
-        for other in panels[-1][index if len(sides) == 1 else 0 :]:
-            if other is panel:
-                yield left, left
-            else:  # fresh objects: the cache may return `left` for other rows with equal circuits
-                right = prepare_panel(other, plan, names[-1])
-                yield left, [block.part(slice(None)) for block in right]
-
-
-def _fill(plan: Plan, tables: Sequence[Table], sides: Sequence[Sequence[Group]]) -> Gram:
-    shape, mirror = (tables[0].size, tables[-1].size), len(tables) == 1
+    symmetric = len(sides) == 1
+    if plan.estimates:
+        plan = _begun(plan, sides)
     # No tile covers rows that keep different numbers of photons.
     values = np.zeros(shape) if len(plan.routes) > 1 else np.empty(shape)
-    errors = None if plan.exact else np.zeros(shape)
-    norms = [np.zeros((1 if plan.exact else 3, table.size)) for table in tables]
+    errors = np.zeros(shape) if plan.estimates else None
+    probabilities, self_overlaps, own_runs = (
+        [np.zeros(count) for count in shape[: len(sides)]] for _ in range(3)
+    )
     runs: list[float] = []
 
-    def store(tile: Tile, result: RealArray) -> None:
-        rows, columns = tile.left.group.rows, tile.right.group.rows
-        own = tile.left.norms[0], tile.right.norms[0]
+    def store(tile: Tile, result: Estimate) -> None:
+        left, right = tile.left, tile.right
         if errors is not None:
-            result, spread, price = result
-            spread = _propagate(result, spread, tile) / np.sqrt(np.outer(*own))
-            if tile.left is tile.right:
-                spread, price = np.triu(spread, 1) + np.triu(spread, 1).T, np.triu(price, 1)
-            errors[np.ix_(rows, columns)] = spread
-            if mirror:
-                errors[np.ix_(columns, rows)] = spread.T
-            runs.append(price.sum())
-        store_tile(values, result, rows, columns, *own, mirror)
+            runs.append(_store_errors(errors, tile, result, symmetric))
+        own = left.self_overlaps, right.self_overlaps
+        store_tile(values, result.value, left.rows, right.rows, *own, symmetric)
 
-    if all(shape):
-        for left, right in panel_pairs(plan, [table.name for table in tables], sides):
-            for side_norms, blocks in ((norms[0], left), (norms[-1], right)):
-                for block in blocks:
-                    side_norms[:, block.group.rows] = block.norms
-            tasks, seconds = tiles(plan, left, right)
-            if not plan.exact:
-                _check_effort(left, right, seconds)
-            stream_tasks(_compute, tasks, seconds, store, threaded=plan.thread_safe)
-    total = math.fsum(runs) + sum(side[2:].sum() for side in norms)
-    return Gram(values, errors, float(total), norms[0][0], norms[-1][0], plan)
+    steps = 0
+    for left, right, tiles, seconds in walk(plan, sides, names):
+        for side, batches in ((0, left), (-1, right))[: len(sides)]:
+            for batch in batches:
+                probabilities[side][batch.rows] = batch.probabilities
+                self_overlaps[side][batch.rows] = batch.self_overlaps
+                if batch.runs is not None:
+                    own_runs[side][batch.rows] = batch.runs
+        stream_tasks(_tile_overlaps, tiles, seconds, store, threaded=plan.thread_safe)
+        steps += 1
+    if steps == 1:  # all rows were prepared at once, so a derivative need not prepare them again
+        sides = [left, right][: len(sides)]
+    total = math.fsum([*runs, *map(np.sum, own_runs)]) if plan.estimates else 0.0
+    return Gram(values, errors, total, plan, probabilities, self_overlaps, sides)
 
 
-def _compute(tile: Tile) -> RealArray:
-    left, right = tile.left.group, tile.right.group
-    if tile.left is tile.right and len(left.rows) == 1:  # known already
-        norm = tile.left.norms[:, :, None].copy()
-        return norm[0] if tile.plan.exact else norm
-    total, *others = (
-        np.require(tile.plan.route(ours.shape).overlaps(ours, right.branches[j]), float, ["C", "W"])
-        for i, j in matching(left, right)
-        for ours in [left.branches[i]]
-    )
-    for other in others:
-        total += other
+def _begun(plan: Plan, sides: Sequence[Sequence[Batch]]) -> Plan:
+    """Show the whole matrix to each route in use, once."""
+    right = sides[1] if len(sides) == 2 else None
+    in_use = {id(route): route for route in plan.routes.values()}
+    begun = {key: route.begin(sides[0], right) for key, route in in_use.items()}
+    return replace(plan, routes={n: begun[id(route)] for n, route in plan.routes.items()})
+
+
+def _tile_overlaps(tile: Tile) -> Estimate:
+    """Return H for every pair in a tile."""
+    left, right = tile.left, tile.right
+    if tile.on_diagonal and len(left.rows) == 1:  # known already
+        return Estimate(left.self_overlaps[:, None].copy(), np.zeros((1, 1)), np.zeros((1, 1)))
+    total = None
+    for i, j in matching(left, right):
+        if total is not None:
+            checkpoint()
+        ours, theirs = left.branches[i], right.branches[j]
+        term = overlaps(tile.plan.route(ours.shape), ours, theirs, tile.on_diagonal and i == j)
+        total = summed(total, term)
+    assert total is not None
     return total
 
 
-def _propagate(values: RealArray, errors: RealArray, tile: Tile) -> RealArray:
-    """Add the uncertainty of the two norms to that of the overlaps."""
-    ours, theirs = (block.norms[1] / block.norms[0] / 2 for block in (tile.left, tile.right))
-    return np.sqrt(errors**2 + values**2 * np.add.outer(ours**2, theirs**2))
-
-
-def _cut(blocks: Sequence[Block], most: float, multiple: int) -> list[Block]:
-    parts = []
-    for block in blocks:
-        count = len(block.group.rows)
-        size = math.ceil(count / math.ceil(count / max(1, int(most))) / multiple) * multiple
-        if size >= count:
-            parts.append(block)
-        else:
-            parts += [block.part(slice(start, start + size)) for start in range(0, count, size)]
-    return parts
-
-
-def _rarest(blocks: Sequence[Block]) -> float:
-    return math.sqrt(min(block.norms[0].min() for block in blocks))
-
-
-def _effort(plan: Plan, left: Sequence[Block], right: Sequence[Block]) -> float:
-    if plan.exact:
-        return 1.0
-    return max(route.effort(_rarest(left), _rarest(right)) for route in plan.routes.values())
-
-
-def _check_effort(left: Sequence[Block], right: Sequence[Block], seconds: float) -> None:
-    what = f"With outcomes as rare as Pr[p] = {_rarest([*left, *right]):.2g}, this estimate"
-    check_limits(what, seconds, 0.0, "Ask for less accuracy, or choose a likelier outcome.")
+def _store_errors(errors: RealArray, tile: Tile, result: Estimate, symmetric: bool) -> float:
+    """Write the standard errors of a tile's entries, and return its device runs."""
+    left, right = tile.left, tile.right
+    # An entry is divided by the roots of two self-overlaps, which are uncertain too.
+    ours, theirs = (batch.self_errors / batch.self_overlaps / 2 for batch in (left, right))
+    variance = result.error**2 + result.value**2 * np.add.outer(ours**2, theirs**2)
+    spread = np.sqrt(variance) / np.sqrt(np.outer(left.self_overlaps, right.self_overlaps))
+    runs = result.runs
+    if tile.on_diagonal:
+        spread, runs = np.triu(spread, 1) + np.triu(spread, 1).T, np.triu(runs, 1)
+    errors[np.ix_(left.rows, right.rows)] = spread
+    if symmetric:
+        errors[np.ix_(right.rows, left.rows)] = spread.T
+    return float(np.sum(runs))

@@ -1,7 +1,9 @@
 """What a way of computing overlaps must provide."""
 
+import math
 import zlib
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +11,11 @@ import numpy as np
 from .._numerics.lanes import WIDTH
 from .._numerics.vectors import vector_overlaps
 from .._types import ComplexArray, RealArray
-from .branches import Branches, BranchShape
+from .branches import Batch, Branches, BranchShape
 
 # Amplitudes carry a rounding error near 1e-16, and entries must be right to 1e-9.
 AMPLITUDE_FLOOR = 1e-12
+_ALIGNED_ROWS = 32
 
 
 class Cost(NamedTuple):
@@ -54,21 +57,60 @@ class Route(ABC):
     name : str
     exact : bool
         True if `overlaps` returns the ideal values as an array. Otherwise it returns an `Estimate`
-        of three arrays of one shape, and deals with shots itself.
+        of three arrays of one shape, and deals with shots itself. It only sets the defaults of
+        `ideal` and `estimates`.
+    differentiable : bool
+        Whether the route has `overlaps_vjp`, and `prepare_vjp` if it changes the columns.
     thread_safe : bool
         Whether several threads may call the route at once.
     block_rows : int
         Batches are cut at multiples of this many rows.
+    tile_rows : int
+        A call of `overlaps` gets at most the square of this many pairs.
+    highest_floor : float
+        A bound on `probability_floor`, which is not called for likelier outcomes.
     """
 
     name: str
     exact = True
+    differentiable = False
     thread_safe = True
     block_rows = 1
+    tile_rows = 256  # a tile and its operands stay in the second-level cache
+    highest_floor = math.inf
+
+    @property
+    def ideal(self) -> bool:
+        """Whether the overlaps are those of the ideal circuits, to rounding."""
+        return self.exact
+
+    @property
+    def estimates(self) -> bool:
+        """Whether `overlaps` returns an `Estimate`, and not an array."""
+        return not self.exact
+
+    @property
+    def takes_all_outcomes(self) -> bool:
+        """Whether `aligned_overlaps` can compare two outcomes, as ``outcome="all"`` needs."""
+        return self.ideal
+
+    @property
+    def rare_remedy(self) -> str:
+        """What a user can do about an outcome below `probability_floor`."""
+        if self.ideal:
+            return 'Choose a likelier outcome, or keep every outcome with outcome="all".'
+        return "Choose a likelier outcome" + (", or take more shots." if self.estimates else ".")
 
     @abstractmethod
     def cost(self, shape: BranchShape) -> Cost:
         """Estimate the cost for branches of this shape, without allocating anything."""
+
+    def begin(self, left: Sequence[Batch], right: Sequence[Batch] | None) -> "Route":
+        """See a whole matrix before any of it is estimated, and return the route to do that.
+
+        A device can run all of its circuits here. `right` is None for a symmetric matrix.
+        """
+        return self
 
     def prepare(self, branches: Branches) -> Any:
         """Do the work that depends on one row only. Return an array with a row for each branch."""
@@ -86,7 +128,11 @@ class Route(ABC):
         """Return the diagonal of `overlaps`. For a branch with itself, that is Pr[p] squared."""
         parts = [self.overlaps(left[i : i + 1], right[i : i + 1]) for i in range(len(left))]
         diagonal = np.concatenate(parts, axis=-1)[..., 0, :]
-        return diagonal if self.exact else Estimate(*diagonal)
+        return Estimate(*diagonal) if self.estimates else diagonal
+
+    def probabilities(self, branches: Branches, self_overlaps: RealArray) -> RealArray:
+        """Return Pr[p] for prepared branches, given their `aligned_overlaps` with themselves."""
+        return np.sqrt(np.maximum(self_overlaps, 0.0))
 
     def probability_floor(self, branches: Branches) -> RealArray | float:
         """Return the least Pr[p] at which the entries of these prepared branches are reliable."""
@@ -95,6 +141,24 @@ class Route(ABC):
     def effort(self, left_probability: float, right_probability: float) -> float:
         """Return how many times `pair_seconds` an overlap takes at these values of Pr[p]."""
         return 1.0
+
+    def overlaps_vjp(
+        self, left: Branches, right: Branches, d_overlaps: RealArray
+    ) -> tuple[ComplexArray, ComplexArray]:
+        """Differentiate ``sum(d_overlaps * overlaps)`` by the conjugates of both `prepared`."""
+        raise NotImplementedError(f'The "{self.name}" route is not differentiable.')
+
+    def aligned_overlaps_vjp(
+        self, left: Branches, right: Branches, d_overlaps: RealArray
+    ) -> tuple[ComplexArray, ComplexArray]:
+        """Do the same for `aligned_overlaps`."""
+        runs = (slice(start, start + _ALIGNED_ROWS) for start in range(0, len(left), _ALIGNED_ROWS))
+        parts = [self.overlaps_vjp(left[i], right[i], np.diag(d_overlaps[i])) for i in runs]
+        return np.concatenate([p[0] for p in parts]), np.concatenate([p[1] for p in parts])
+
+    def prepare_vjp(self, branches: Branches, d_prepared: ComplexArray) -> ComplexArray:
+        """Turn derivatives by the conjugate `prepared` into ones by the conjugate columns."""
+        return d_prepared
 
 
 class VectorRoute(Route):
@@ -122,6 +186,41 @@ class VectorRoute(Route):
         """Add the cost of holding and multiplying states to that of preparing them."""
         dimension = float(min(shape.dimension, 10**150))
         return Cost(row_seconds, 1.5e-9 + 1.15e-10 * dimension, 16 * dimension, workspace_bytes)
+
+
+def overlaps(route: Route, left: Branches, right: Branches, symmetric: bool) -> Estimate:
+    """Call a route's `overlaps`, which learns that a tile is symmetric from ``left is right``."""
+    if symmetric:
+        right = left
+    elif right is left:  # the cache returns one object for different rows with equal circuits
+        right = left[:]
+    return _as_estimate(route, route.overlaps(left, right))
+
+
+def aligned_overlaps(route: Route, left: Branches, right: Branches) -> Estimate:
+    """Call a route's `aligned_overlaps`."""
+    return _as_estimate(route, route.aligned_overlaps(left, right))
+
+
+def _as_estimate(route: Route, result: Any) -> Estimate:
+    """Give every route's result one form, with None for the errors and runs of a calculation."""
+    value, error, runs = result if route.estimates else (result, None, None)
+    value = np.ascontiguousarray(value, dtype=np.float64)
+    return Estimate(value if value.flags.writeable else value.copy(), error, runs)
+
+
+def summed(total: Estimate | None, term: Estimate) -> Estimate:
+    """Add an independent term to a running total."""
+    if total is None:
+        return term
+    if term.error is None:
+        return Estimate(total.value + term.value, None, None)
+    error = np.hypot(total.error, term.error)
+    return Estimate(total.value + term.value, error, total.runs + term.runs)
+
+
+class DrawnSeed(int):
+    """A seed that the user did not choose, since the kernel has ``seed=None``."""
 
 
 def seeded_rng(seed: int, *arrays: np.ndarray) -> np.random.Generator:

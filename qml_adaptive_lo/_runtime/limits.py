@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._checks import as_positive
@@ -90,9 +91,47 @@ def check_limits(job: str, seconds: float, num_bytes: float, remedy: str) -> Non
         )
 
 
+@dataclass(slots=True)
+class Work:
+    """An estimate of time on one core and of memory. Add the steps of a call, then `check` it.
+
+    A sum keeps the `remedy` of the step that comes nearest the limits.
+    """
+
+    seconds: float
+    num_bytes: float
+    remedy: str = ""
+
+    @property
+    def allowed(self) -> bool:
+        """Whether this much work is within the limits."""
+        return within_limits(self.seconds, self.num_bytes)
+
+    def check(self, job: str, remedy: str = "") -> None:
+        """Raise `TooLargeError` if this much work is past the limits."""
+        check_limits(job, self.seconds, self.num_bytes, remedy or self.remedy)
+
+    def __add__(self, other: "Work") -> "Work":
+        limits = current.get()
+        scale = limits.max_seconds / limits.max_bytes
+        ours = max(self.seconds, scale * self.num_bytes)
+        theirs = max(other.seconds, scale * other.num_bytes)
+        remedy = other.remedy if theirs > ours and other.remedy else self.remedy or other.remedy
+        return Work(self.seconds + other.seconds, self.num_bytes + other.num_bytes, remedy)
+
+    def __rmul__(self, repeats: float) -> "Work":
+        """Repeat the work, in the same memory."""
+        return Work(repeats * self.seconds, self.num_bytes, self.remedy)
+
+
+def eigenproblem(size: int, remedy: str = "") -> Work:
+    """Estimate the work of diagonalising a symmetric matrix."""
+    return Work(2e-10 * size**3, 40.0 * size**2, remedy)
+
+
 def check_eigenproblem(size: int, remedy: str) -> None:
     """Refuse to diagonalise a symmetric matrix that is past the limits."""
-    check_limits(f"Diagonalising a {size} x {size} matrix", 2e-10 * size**3, 40.0 * size**2, remedy)
+    eigenproblem(size, remedy).check(f"Diagonalising a {size} x {size} matrix")
 
 
 def saturate(count: float) -> float:

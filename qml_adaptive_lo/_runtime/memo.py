@@ -22,7 +22,7 @@ class Memo:
     lose an entry.
     """
 
-    def __init__(self, max_bytes: float, max_entries: int = 8) -> None:
+    def __init__(self, max_bytes: float, max_entries: int) -> None:
         self._max_bytes = max_bytes
         self._max_entries = max_entries
         self._entries: tuple[_Entry, ...] = ()
@@ -52,6 +52,15 @@ class Memo:
             self._entries = tuple(kept)
         return entry.value
 
+    def holds(self, value: object) -> bool:
+        """Say whether this very object may be handed out again."""
+        return any(entry.value is value for entry in self._entries)
+
 
 def _equal(kept: np.ndarray, asked: np.ndarray) -> bool:
     return kept is asked or np.array_equal(kept, asked)
+
+
+# Branches, prepared rows and costly matrices share this one budget. The entries suffice for the
+# training and test rows of ten folds.
+row_cache = Memo(192 * 2**20, max_entries=64)

@@ -1,105 +1,74 @@
-"""Run short, independent tasks: threads, clusters, Ctrl-C and progress from one mechanism.
+"""Run short, independent tasks: threads, clusters and Ctrl-C from one mechanism.
 
-Compiled code releases the GIL, so plain threads run it in parallel. The caller works too, and a
-forked child gets new threads, so forks and nested calls are safe, as they are not in numba's pool.
+Compiled code releases the GIL, so plain threads run it in parallel. The caller works too, and no
+thread outlives its call, so forks and nested calls are safe, as they are not in numba's pool.
 """
 
+import _thread
 import itertools
 import os
-import sys
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
 from . import limits
+from .progress import Progress, quiet
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _THREAD_SECONDS = 4e-4  # less work than this does not pay for starting a thread
-_PROGRESS_DELAY = 2.0
+_TASK_SECONDS = 0.02  # short enough to interrupt, and long enough to hide Python
+_POLL_SECONDS = 0.1  # a wait with no timeout ignores Ctrl-C on Windows
 _TASKS_IN_FLIGHT = 128
 
 
 class _Cancelled(Exception):
-    """Ends a worker thread after another one failed or was interrupted."""
+    """Ends a task after another one failed or was interrupted."""
 
 
-class _Job:
-    """One call by the user: its threads and its progress bar."""
+class _Job(NamedTuple):
+    """One call by the user."""
 
-    def __init__(self, label: str, seconds: float, threads: int) -> None:
-        self.label, self.seconds, self.threads = label, seconds, threads
-        self.cancelled = False
-        self._done = 0.0
-        self._start = time.monotonic()
-        self._bar: Any = None
-
-    def expect(self, seconds: float) -> None:
-        """Lengthen the job if the next tasks do not fit in what is left of it."""
-        self.seconds = max(self.seconds, self._done + seconds)
-
-    def advance(self, seconds: float) -> None:
-        self._done += seconds
-        if time.monotonic() - self._start < _PROGRESS_DELAY:
-            return
-        if _quiet.get() or threading.current_thread() is not threading.main_thread():
-            return
-        fraction = min(1.0, self._done / max(self.seconds, 1e-12))
-        if self._bar is None:
-            from tqdm import tqdm
-
-            self._bar = tqdm(
-                desc=self.label,
-                total=1.0,
-                initial=fraction,
-                leave=False,
-                disable=False if "ipykernel" in sys.modules else None,  # None: only in a terminal
-                bar_format="{l_bar}{bar}| {remaining} left",
-            )
-        self._bar.update(fraction - self._bar.n)
-
-    def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
+    progress: Progress
+    threads: int
 
 
-class _SharedCores:
-    """Our threads. While any job runs, BLAS is held to one, since its own would fight them."""
+class _BlasLimit:
+    """Holds BLAS to one thread while any job runs, since its own threads would fight ours."""
 
     def __init__(self) -> None:
-        self.jobs = 0
-        self.pool = futures.ThreadPoolExecutor(1024, "qml_adaptive_lo")  # started on demand
+        self.jobs: set[object] = set()
         self._lock = threading.Lock()
         self._limit = ExitStack()
 
-    def __enter__(self) -> None:
+    def hold(self, key: object) -> None:
         with self._lock:
             if not self.jobs:
                 self._limit.enter_context(_blas().limit(limits=1))
-            self.jobs += 1
+            self.jobs.add(key)
 
-    def __exit__(self, *_: object) -> None:
+    def release(self, key: object) -> None:
+        """Undo `hold`, even if Ctrl-C cut it short."""
         with self._lock:
-            self.jobs -= 1
+            self.jobs.discard(key)
             if not self.jobs:
                 self._limit.close()
 
 
-_cores = _SharedCores()
+_blas_limit = _BlasLimit()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _SharedCores.__init__(_cores))
+    os.register_at_fork(after_in_child=lambda: _BlasLimit.__init__(_blas_limit))
 
 _job: ContextVar[_Job | None] = ContextVar("job", default=None)
-_quiet = ContextVar("quiet", default=False)
-_in_task = ContextVar("in_task", default=False)
+# Inside a task, what has gone wrong in its call of `run_tasks`. Any entry cancels the other tasks.
+_failures: ContextVar[list[BaseException] | None] = ContextVar("failures", default=None)
 
 
 @cache
@@ -121,23 +90,32 @@ def thread_count(n_jobs: int | None) -> int:
     # joblib and Dask tell each worker process its share through this variable.
     share = os.environ.get("OMP_NUM_THREADS", "")
     cores = min(int(share), _cpu_count()) if share.isdigit() else _cpu_count()
-    return max(1, cores // max(1, _cores.jobs))
+    return max(1, cores // max(1, len(_blas_limit.jobs)))
+
+
+def job(label: str, seconds: float, n_jobs: int | None = None) -> AbstractContextManager[Any]:
+    """Put the tasks run inside under one progress bar. A job inside a job joins the outer one."""
+    if seconds < _THREAD_SECONDS and n_jobs is None:
+        return nullcontext()
+    return _started(label, seconds, n_jobs)
 
 
 @contextmanager
-def job(label: str, seconds: float, n_jobs: int | None = None) -> Iterator[_Job]:
-    """Put the tasks run inside under one progress bar. A job inside a job joins the outer one."""
+def _started(label: str, seconds: float, n_jobs: int | None) -> Iterator[_Job]:
     if (outer := _job.get()) is not None:
-        outer.expect(seconds)
+        outer.progress.expect(seconds)
         yield outer
         return
-    with ExitStack() as stack:
+    progress = Progress(label, seconds)
+    try:
         if seconds > _THREAD_SECONDS:
-            stack.enter_context(_cores)
-        started = _Job(label, seconds, thread_count(n_jobs))
-        stack.callback(started.close)
-        stack.callback(_job.reset, _job.set(started))
+            _blas_limit.hold(progress)
+        _job.set(started := _Job(progress, thread_count(n_jobs)))
         yield started
+    finally:
+        _job.set(None)
+        _blas_limit.release(progress)
+        progress.close()
 
 
 @contextmanager
@@ -145,31 +123,31 @@ def counted(
     label: str, function: Callable[[Item], Result], calls: int
 ) -> Iterator[Callable[[Item], Result]]:
     """Yield `function`, wrapped so that its `calls` move one progress bar."""
-    bar = _Job(label, calls, threads=1)
+    progress = Progress(label, calls)
 
     def step(item: Item) -> Result:
-        token = _quiet.set(True)
+        token = quiet.set(True)
         try:
             return function(item)
         finally:
-            _quiet.reset(token)
-            bar.advance(1)
+            quiet.reset(token)
+            progress.advance(1)
 
-    with closing(bar):
+    with closing(progress):
         yield step
 
 
 def checkpoint() -> None:
     """Let Ctrl-C end a long task here. Call it a few times a second in any slow loop."""
+    if _failures.get():
+        raise _Cancelled
     if (running := _job.get()) is not None:
-        if running.cancelled:
-            raise _Cancelled
-        running.advance(0.0)
+        running.progress.advance(0.0)
 
 
 def row_slices(count: int, row_seconds: float, most: int = 512, multiple: int = 1) -> list[slice]:
     """Cut `count` rows into tasks that are short enough to interrupt."""
-    size = min(most, int(0.02 / max(row_seconds, 1e-12)))
+    size = min(most, int(_TASK_SECONDS / max(row_seconds, 1e-12)))
     size = max(multiple, size - size % multiple)
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
@@ -182,40 +160,52 @@ def run_tasks(
     threaded: bool = True,
 ) -> list[Result]:
     """Return ``[function(item) for item in items]``, which should take `seconds` on one core."""
-    if _in_task.get() or (len(items) == 1 and seconds < _THREAD_SECONDS):
-        return [function(item) for item in items]
+    if len(items) == 1 and seconds < _THREAD_SECONDS:
+        return [function(items[0])]
     results: list[Any] = [None] * len(items)
+    if _failures.get() is not None:  # inside a task, whose call has the threads already
+        for index, item in enumerate(items):
+            checkpoint()
+            results[index] = function(item)
+        return results
+    failures: list[BaseException] = []
     tickets = itertools.count()
 
-    def work() -> None:
-        _in_task.set(True)
-        try:
-            while (index := next(tickets)) < len(items):
-                checkpoint()
-                results[index] = function(items[index])
-                running.advance(seconds / len(items))
-        except _Cancelled:
-            pass
-        except BaseException:
-            running.cancelled = True
-            raise
+    def work(busy: AbstractContextManager[Any]) -> None:
+        _failures.set(failures)
+        with busy:
+            try:
+                while not failures and (index := next(tickets)) < len(items):
+                    results[index] = function(items[index])
+                    running.progress.advance(seconds / len(items))
+            except BaseException as error:
+                failures.append(error)
 
-    with job("Computing", seconds) as running:
-        helpers = min(running.threads, len(items), 1 + int(seconds / _THREAD_SECONDS)) - 1
-        started = []
+    with _started("Computing", seconds, None) as running:
+        threads = min(running.threads, len(items), 1 + int(seconds / _THREAD_SECONDS))
+        locks = [threading.Lock() for _ in range(threads - 1 if threaded else 0)]
         try:
-            for _ in range(helpers if threaded else 0):
-                started.append(_cores.pool.submit(copy_context().run, work))
-            copy_context().run(work)
-            for helper in started:
-                if not helper.cancel():
-                    helper.result()
-        except BaseException:
-            running.cancelled = True
-            futures.wait(started)
-            running.cancelled = False  # the caller may handle the error and go on
-            raise
+            for lock in locks:
+                # One step that Ctrl-C cannot cut in two, as it can threading.Thread.start.
+                _thread.start_new_thread(copy_context().run, (work, lock))
+            copy_context().run(work, nullcontext())
+            _wait_for(locks)
+        except BaseException as error:
+            failures.append(error)
+            _wait_for(locks)
+    if failures:
+        interrupts = [error for error in failures if isinstance(error, KeyboardInterrupt)]
+        raise (interrupts or failures)[0]
     return results
+
+
+def _wait_for(locks: Sequence[Any]) -> None:
+    """Wait for the threads that are at work. One that starts later finds nothing to do."""
+    for lock in locks:
+        while lock.locked():
+            checkpoint()
+            if lock.acquire(timeout=_POLL_SECONDS):
+                lock.release()
 
 
 def stream_tasks(
@@ -233,16 +223,16 @@ def stream_tasks(
         return
     waiting = iter(items)
     pending: dict[futures.Future[Result], Item] = {}
-    with job("Computing", seconds) as running:
+    with _started("Computing", seconds, None) as running:
         try:
             while True:
                 for item in itertools.islice(waiting, _TASKS_IN_FLIGHT - len(pending)):
                     pending[executor.submit(function, item)] = item
                 if not pending:
                     return
-                for done in futures.wait(pending, return_when=futures.FIRST_COMPLETED).done:
+                for done in futures.wait(pending, _POLL_SECONDS, futures.FIRST_COMPLETED).done:
                     consume(pending.pop(done), done.result())
-                    running.advance(seconds / len(items))
+                    running.progress.advance(seconds / len(items))
         finally:
             for future in pending:
                 future.cancel()

@@ -1,11 +1,11 @@
 """Back ends, and all that the author of one needs."""
 
 from .._checks import as_integer
-from .._engine.branches import Branches, BranchShape
-from .._engine.routes import Cost, Estimate, Route, VectorRoute, seeded_rng
+from .._engine.branches import Batch, Branches, BranchShape
+from .._engine.routes import Cost, DrawnSeed, Estimate, Route, VectorRoute, seeded_rng
 from .._numerics.jit import compiled
 from .._runtime.limits import TooLargeError, check_limits
-from .._runtime.tasks import checkpoint
+from .._runtime.tasks import checkpoint, run_tasks
 from .._types import ComplexArray, IntArray, RealArray
 from ..optics.static import overlap_circuit
 from .base import (
@@ -21,11 +21,13 @@ from .native import NativeBackend
 __all__ = [
     "Backend",
     "BackendNotInstalledError",
+    "Batch",
     "BranchShape",
     "Branches",
     "BrokenBackendError",
     "ComplexArray",
     "Cost",
+    "DrawnSeed",
     "Estimate",
     "GurvitsBackend",
     "IntArray",
@@ -41,5 +43,6 @@ __all__ = [
     "compiled",
     "get_backend",
     "overlap_circuit",
+    "run_tasks",
     "seeded_rng",
 ]

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
+from typing import Any
 
 from sklearn.base import BaseEstimator
 
@@ -25,6 +26,13 @@ class Backend(BaseEstimator, ABC):
 
         Exact routes ignore both arguments, since the kernel draws Algorithm 1's counts for them.
         """
+
+    def noisy_routes(self, noise: Any, shots: int | None, seed: int) -> Sequence[Route]:
+        """Return the routes for the kernel's `noise`, which is a `Noise` that is not ideal."""
+        raise ValueError(
+            f"{type(self).__name__} cannot simulate noise={noise!r}. "
+            'Use backend="native", or leave the noise out.'
+        )
 
 
 class BackendNotInstalledError(ImportError):

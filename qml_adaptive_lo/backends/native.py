@@ -1,6 +1,7 @@
 """The default back end."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from .._engine.exact import EXACT_ROUTES
 from .._engine.routes import Route
@@ -32,3 +33,12 @@ class NativeBackend(Backend):
         if not routes:
             raise ValueError(f'route must be "auto", "states" or "permanents"; got {self.route!r}.')
         return routes
+
+    def noisy_routes(self, noise: Any, shots: int | None, seed: int) -> Sequence[Route]:
+        """Return the one route that simulates noise."""
+        if self.route != "auto":
+            raise ValueError(
+                f"route={self.route!r} computes ideal overlaps, and cannot simulate "
+                f'noise={noise!r}. Leave route at "auto".'
+            )
+        return [noise.route(shots, seed)]

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._checks import as_rows, column_names
-from .._engine.branches import BranchShape, Group, Signature, Table
-from .._runtime.memo import Memo
+from .._engine.branches import Batch, BranchShape, Shapes
+from .._runtime.limits import Work
+from .._runtime.memo import row_cache
 from .._types import ComplexArray, Counts, IntArray, RealArray
 from ..optics import AdaptiveInterferometer
 from ..optics.interferometer import Stage
@@ -19,7 +20,6 @@ from .base import FeatureMap, Outcome
 from .layers import Architecture, Layers
 from .parameters import MAX_PHASE, checked_parameters
 
-_memo = Memo(2**26)
 _draw = lru_cache(maxsize=4)(Layers.draw)
 
 
@@ -99,11 +99,6 @@ class AdaptiveLinearOpticsFeatureMap(FeatureMap):
         """A copy of the weights in force: `weights`, or the defaults."""
         return self._weights.copy()
 
-    @property
-    def setup_cost(self) -> tuple[float, float]:
-        """The estimated seconds and bytes to build the matrices, unless that is done."""
-        return self._architecture.setup_cost if self._drawn is None else (0.0, 0.0)
-
     def calibrate(self, X: ArrayLike, per_feature: bool = True) -> Self:
         """Set `center` and `spread` for data on any scale, and return the map.
 
@@ -129,40 +124,49 @@ class AdaptiveLinearOpticsFeatureMap(FeatureMap):
         """Return ``(rows - center) / spread`` for checked rows."""
         return (rows - self.center) * self._gains
 
-    def table(self, rows: RealArray, name: str) -> Table:
-        """Describe the branches of checked rows, and put off the work on them."""
-        members = self._members(rows, name)
-        census = {signature: len(picks) for signature, picks in members.items()}
-        state = self._architecture.input_state
-        branches = sum(len(signature) * count for signature, count in census.items())
+    def shapes(self, rows: RealArray, name: str, noise: Any = None) -> Shapes:
+        """Count the checked rows that keep each outcome."""
+        return {shapes: len(picks) for shapes, picks in self._members(rows, name).items()}
 
-        def compute() -> Sequence[Group]:
-            return [self._group(rows, name, *member) for member in members.items()]
+    def work(self, shapes: Shapes, backward: bool = False) -> Work:
+        """Estimate the work of drawing the matrices, unless that is done, and of the branches."""
+        count = sum(len(each) * rows for each, rows in shapes.items())
+        work = super().work(shapes) + Work(count * self._architecture.row_seconds, 0.0)
+        if self._drawn is not None:
+            return work
+        remedy = "Use fewer modes or reps, or reduce the features first, for example with PCA."
+        return work + Work(*self._architecture.setup_cost, remedy)
 
-        def remembered() -> Sequence[Group]:
-            arrays = [self._features(rows) * self._scales, self._weights, *members.values()]
-            num_bytes = 16 * branches * len(state) * sum(state)
-            return _memo.get((self._layers, list(members)), arrays, num_bytes, compute)
+    def branches(self, rows: RealArray, name: str, noise: Any = None) -> list[Batch]:
+        """Send the photons of each checked row through the layers."""
+        members, state = self._members(rows, name), self._architecture.input_state
+        count = sum(len(shapes) * len(picks) for shapes, picks in members.items())
+        return row_cache.get(
+            (self._layers, list(members)),
+            [self._features(rows) * self._scales, self._weights, *members.values()],
+            16 * count * len(state) * sum(state),
+            lambda: [self._group(rows, name, *member) for member in members.items()],
+        )
 
-        seconds = branches * self._architecture.row_seconds
-        return Table(name, len(rows), census, remembered, seconds)
-
-    def pull_back(
-        self, rows: RealArray, group: Group, slopes: Sequence[ComplexArray]
+    def vjp(
+        self,
+        rows: RealArray,
+        batch: Batch,
+        d_columns: Sequence[ComplexArray],
+        *,
+        by_rows: bool = True,
+        by_weights: bool = True,
     ) -> tuple[RealArray, RealArray]:
-        """Turn derivatives by the conjugate columns of a group's branches into real ones.
-
-        Returns the derivative by the weights, and that by ``rows[group.rows]``.
-        """
-        phases = self._data_phases(rows, "X", group.signature, group.rows)
+        """Turn derivatives by a batch's conjugate columns into ones by its rows and the weights."""
+        phases = self._data_phases(rows, "X", batch.shapes, batch.rows)
         parts = [
-            self._layers.pull_back(phases, self._weights, branches, slope)
-            for branches, slope in zip(group.branches, slopes, strict=True)
+            self._layers.pull_back(phases, self._weights, branches, d)
+            for branches, d in zip(batch.branches, d_columns, strict=True)
         ]
         d_phases, d_weights = (np.sum(part, axis=0) for part in zip(*parts, strict=True))
-        d_inputs = d_phases.T @ self._layers.encoding(group.signature)
-        d_weights[: self.feature_dimension] = (d_inputs * self._features(rows[group.rows])).sum(0)
-        return d_weights, d_inputs * (self._scales * self.bandwidth * self._gains)
+        d_inputs = d_phases.T @ self._layers.encoding(batch.shapes)
+        d_weights[: self.feature_dimension] = (d_inputs * self._features(rows[batch.rows])).sum(0)
+        return d_inputs * (self._scales * self.bandwidth * self._gains), d_weights
 
     def __getstate__(self) -> dict[str, Any]:
         """Save the matrices themselves, since a seed's stream may change between libraries."""
@@ -211,12 +215,12 @@ class AdaptiveLinearOpticsFeatureMap(FeatureMap):
         stages: list[Stage] = [stage(()), *[stage] * self._architecture.num_measurements]
         return AdaptiveInterferometer(stages, self._architecture.input_state)
 
-    def _signature(self, row: RealArray, where: str) -> Signature:
+    def _signature(self, row: RealArray, where: str) -> tuple[BranchShape, ...]:
         state = self._architecture.input_state
         outcomes = self._outcomes(row, where, self._architecture.num_measurements, sum(state))
         return _shapes(state, outcomes)
 
-    def _members(self, rows: RealArray, name: str) -> dict[Signature, IntArray]:
+    def _members(self, rows: RealArray, name: str) -> dict[tuple[BranchShape, ...], IntArray]:
         """Sort the rows by the outcomes that they keep."""
         if len(rows) and not callable(self.outcome):
             return {self._signature(rows[0], name): np.arange(len(rows))}
@@ -225,7 +229,9 @@ class AdaptiveLinearOpticsFeatureMap(FeatureMap):
             members[self._signature(row, f"{name}[{index}]")].append(index)
         return {signature: np.array(picks) for signature, picks in members.items()}
 
-    def _group(self, rows: RealArray, name: str, signature: Signature, picks: IntArray) -> Group:
+    def _group(
+        self, rows: RealArray, name: str, signature: tuple[BranchShape, ...], picks: IntArray
+    ) -> Batch:
         self._layers.encoding(signature)  # fitted here, and not by each thread
         phases, seconds = (
             partial(self._data_phases, rows, name, signature),
@@ -237,7 +243,7 @@ class AdaptiveLinearOpticsFeatureMap(FeatureMap):
         return self.standardized(rows) * self.bandwidth
 
     def _data_phases(
-        self, rows: RealArray, name: str, signature: Signature, picks: IntArray
+        self, rows: RealArray, name: str, signature: tuple[BranchShape, ...], picks: IntArray
     ) -> RealArray:
         phases = self._layers.encoding(signature) @ (self._features(rows[picks]) * self._scales).T
         if not (largest := np.abs(phases).max()) <= MAX_PHASE:
@@ -249,7 +255,7 @@ class AdaptiveLinearOpticsFeatureMap(FeatureMap):
 
 
 @lru_cache(maxsize=256)
-def _shapes(input_state: Counts, outcomes: tuple[Counts, ...]) -> Signature:
+def _shapes(input_state: Counts, outcomes: tuple[Counts, ...]) -> tuple[BranchShape, ...]:
     """Return the same objects each time, since they remember what is derived from them."""
     return tuple(BranchShape(input_state, outcome) for outcome in outcomes)
 

@@ -10,11 +10,13 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from .._checks import as_counts, as_outcome, as_rows, check_columns
-from .._engine.branches import Table, all_outcomes
+from .._engine.branches import Batch, Shapes, all_outcomes
+from .._runtime.limits import Work
 from .._runtime.saving import Versioned
-from .._types import Counts, RealArray
+from .._types import ComplexArray, Counts, RealArray
 from ..optics import AdaptiveInterferometer, OverlapCircuit
 from ..optics.drawing import draw
+from ..optics.noise import as_noise
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,6 +32,7 @@ class FeatureMap(Versioned, BaseEstimator, ABC):
 
     feature_dimension: int
     outcome: Outcome
+    noise: Any = None
     _columns: tuple[Any, ...] = ()  # of the DataFrame that the map was calibrated on
 
     @property
@@ -43,9 +46,22 @@ class FeatureMap(Versioned, BaseEstimator, ABC):
         return np.zeros(0)
 
     @property
-    def setup_cost(self) -> tuple[float, float]:
-        """The estimated seconds and bytes that the map still needs before its first row."""
-        return 0.0, 0.0
+    def weight_names(self) -> list[str]:
+        """The name of each weight."""
+        return [f"w[{index}]" for index in range(len(self.weight_values))]
+
+    @property
+    def trainable(self) -> np.ndarray:
+        """A mask of the weights that training may change."""
+        return np.ones(len(self.weight_values), dtype=bool)
+
+    def with_weights(self, values: RealArray) -> Self:
+        """Return a copy with all weights replaced."""
+        return copy.copy(self).set_params(weights=values)
+
+    def noise_in_force(self, noise: Any) -> Any:
+        """Return `noise` if it is given and the map's own otherwise, or None if that is ideal."""
+        return as_noise(self.noise if noise is None else noise)
 
     def checked_rows(self, data: ArrayLike, name: str) -> RealArray:
         """Return data as clean rows for this map, or say what is wrong with the argument `name`."""
@@ -82,8 +98,29 @@ class FeatureMap(Versioned, BaseEstimator, ABC):
         return draw(circuit, ax, "x", None if self.outcome == "all" else outcome)
 
     @abstractmethod
-    def table(self, rows: RealArray, name: str) -> Table:
-        """Describe the branches of checked rows, and put off most of the work."""
+    def shapes(self, rows: RealArray, name: str, noise: Any = None) -> Shapes:
+        """Count the checked rows that have each tuple of shapes, without building them all."""
+
+    def work(self, shapes: Shapes, backward: bool = False) -> Work:
+        """Estimate the work of `branches`, any set-up included."""
+        entries = sum(s.num_modes * len(s.inputs) * n for each, n in shapes.items() for s in each)
+        return Work(0.0, 32.0 * entries)
+
+    @abstractmethod
+    def branches(self, rows: RealArray, name: str, noise: Any = None) -> list[Batch]:
+        """Return the branches of checked rows, in one batch for each tuple of shapes."""
+
+    def vjp(
+        self,
+        rows: RealArray,
+        batch: Batch,
+        d_columns: Sequence[ComplexArray],
+        *,
+        by_rows: bool = True,
+        by_weights: bool = True,
+    ) -> tuple[RealArray, RealArray]:
+        """Turn derivatives by a batch's conjugate columns into ones by its rows and the weights."""
+        raise ValueError(f"{type(self).__name__} has no gradients. Use the built-in map.")
 
     def set_params(self, **params: Any) -> Self:
         """Change several parameters at once."""

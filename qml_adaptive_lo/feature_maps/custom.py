@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._checks import as_integer
-from .._engine.branches import Branches, Group, Table
+from .._engine.branches import Batch, Branches, Shapes
 from .._runtime.tasks import counted
 from .._types import RealArray
 from ..optics import AdaptiveInterferometer
@@ -52,14 +52,16 @@ class CustomFeatureMap(FeatureMap):
     ) -> None:
         self._configure(build=build, feature_dimension=feature_dimension, outcome=outcome)
 
-    def table(self, rows: RealArray, name: str) -> Table:
-        """Size the job from the circuits of a few checked rows, and put off building the rest."""
-        if len(rows) <= _SAMPLE_ROWS:
-            return Table.of(name, self._groups(rows, name, range(len(rows))))
-        picks = np.linspace(0, len(rows) - 1, _SAMPLE_ROWS, dtype=int).tolist()
-        sample, scale = self._groups(rows[picks], name, picks), len(rows) / _SAMPLE_ROWS
-        census = {group.signature: math.ceil(len(group.rows) * scale) for group in sample}
-        return Table(name, len(rows), census, lambda: self._groups(rows, name, range(len(rows))))
+    def shapes(self, rows: RealArray, name: str, noise: Any = None) -> Shapes:
+        """Size the job from the circuits of a few checked rows."""
+        count = min(len(rows), _SAMPLE_ROWS)
+        picks = np.linspace(0, len(rows) - 1, count, dtype=int).tolist()
+        sample = self._groups(rows[picks], name, picks)
+        return {batch.shapes: math.ceil(len(batch.rows) * len(rows) / count) for batch in sample}
+
+    def branches(self, rows: RealArray, name: str, noise: Any = None) -> list[Batch]:
+        """Build the circuit of each checked row."""
+        return self._groups(rows, name, range(len(rows)))
 
     def _configure(self, **params: Any) -> None:
         if not callable(params["build"]):
@@ -82,7 +84,7 @@ class CustomFeatureMap(FeatureMap):
             )
         return circuit
 
-    def _groups(self, rows: RealArray, name: str, labels: Sequence[int]) -> Sequence[Group]:
+    def _groups(self, rows: RealArray, name: str, labels: Sequence[int]) -> list[Batch]:
         """Return the branches of `rows`, which errors call ``name[labels[i]]``."""
 
         def branches_of(index: int) -> list[Branches]:
@@ -100,7 +102,7 @@ class CustomFeatureMap(FeatureMap):
             for index, branches in enumerate(build(i) for i in range(len(rows))):
                 found[tuple(branch.shape for branch in branches)].append((index, branches))
         return [
-            Group(
+            Batch(
                 np.array([index for index, _ in members]),
                 tuple(
                     Branches(shape, np.concatenate([row[i].columns for _, row in members]))

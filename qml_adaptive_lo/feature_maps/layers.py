@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .._engine.branches import Branches, Group, Signature
+from .._engine.branches import Batch, Branches, BranchShape
 from .._numerics.propagation import propagate
 from .._runtime.limits import check_limits
 from .._runtime.tasks import row_slices, run_tasks
@@ -90,7 +90,7 @@ class Layers:
         weights = np.concatenate([np.ones(features), np.zeros(phases), slopes])
         return cls(mixers, weights, rng.standard_normal((phases, features)))
 
-    def encoding(self, signature: Signature) -> RealArray:
+    def encoding(self, signature: tuple[BranchShape, ...]) -> RealArray:
         """Return the (phases, features) encoding for rows that keep these outcomes."""
         outcomes = tuple(shape.outcome for shape in signature)
         if outcomes not in self.encodings:
@@ -101,7 +101,7 @@ class Layers:
                 rows.append(unitary[level:].copy())
             rough = encoding_before_selection(np.vstack(rows), signature[0].input_state, self.start)
 
-            def branches(phases: RealArray) -> Group:
+            def branches(phases: RealArray) -> Batch:
                 picks = np.arange(phases.shape[1])
                 return self.group(picks, lambda i: phases[:, i], self.default_weights, signature, 0)
 
@@ -131,9 +131,9 @@ class Layers:
         rows: IntArray,
         data_phases: Callable[[IntArray], RealArray],
         weights: RealArray,
-        signature: Signature,
+        signature: tuple[BranchShape, ...],
         row_seconds: float,
-    ) -> Group:
+    ) -> Batch:
         """Return the branches of some rows. `data_phases` maps rows to a (phases, rows) array."""
         offsets = [self.offsets(weights, shape.outcome)[:, None] for shape in signature]
         modes = np.array(signature[0].photon_modes)
@@ -148,7 +148,7 @@ class Layers:
 
         seconds = row_seconds * len(signature)
         run_tasks(fill, row_slices(len(rows), seconds, most=512), seconds * len(rows))
-        return Group(rows, tuple(map(Branches, signature, columns)))
+        return Batch(rows, tuple(map(Branches, signature, columns)))
 
     def pull_back(
         self, data_phases: RealArray, weights: RealArray, branches: Branches, slopes: ComplexArray

@@ -9,10 +9,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._engine.branches import Group, Signature, Table
+from .._engine.branches import Batch, BranchShape, count_shapes
 from .._engine.exact import EXACT_ROUTES
 from .._engine.gram import gram_matrix
-from .._engine.panels import RareOutcomeError
+from .._engine.plan import make_plan
+from .._engine.prepare import RareOutcomeError
 from .._types import ComplexArray, Counts, RealArray
 
 _WEAKEST = 0.01  # a direction that the state feels less than this is not amplified
@@ -46,7 +47,7 @@ def encoding_before_selection(
 
 
 def encoding_after_selection(
-    encoding: RealArray, signature: Signature, branches: Callable[[RealArray], Group]
+    encoding: RealArray, signature: tuple[BranchShape, ...], branches: Callable[[RealArray], Batch]
 ) -> RealArray:
     """Whiten again for the outcomes that are kept, from exact overlaps a small step apart.
 
@@ -59,7 +60,8 @@ def encoding_after_selection(
         return encoding
     steps = branches(np.column_stack([np.zeros(len(encoding)), _STEP * encoding]))
     try:
-        kernel = gram_matrix(EXACT_ROUTES, Table.of("the centre", [steps])).values
+        plan = make_plan(EXACT_ROUTES, [count_shapes([steps])])
+        kernel = gram_matrix(plan, [[steps]], ["the centre"]).values
     except RareOutcomeError:  # rows that share the fault are refused by name, later
         return encoding
     distances = (1 - kernel) / _STEP**2

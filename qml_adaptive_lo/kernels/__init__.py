@@ -1,10 +1,14 @@
 """The kernel, its shot statistics and its training."""
 
+from .._types import Gradients
+from .base import PhotonicKernel
 from .cost import CostReport
+from .counts import kernel_from_counts
 from .gaussian_process import GaussianProcessKernel
 from .kernel import AdaptiveLinearOpticsKernel
 from .losses import AlignmentLoss, SVMLoss
 from .training import GradientOptimizer, train_kernel
+from .usefulness import UninformativeKernelWarning
 
 __all__ = [
     "AdaptiveLinearOpticsKernel",
@@ -12,6 +16,10 @@ __all__ = [
     "CostReport",
     "GaussianProcessKernel",
     "GradientOptimizer",
+    "Gradients",
+    "PhotonicKernel",
     "SVMLoss",
+    "UninformativeKernelWarning",
+    "kernel_from_counts",
     "train_kernel",
 ]

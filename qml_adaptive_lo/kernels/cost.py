@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._engine.planner import estimate_plan
-from .._engine.routes import Route
+from .._engine.plan import Plan
 from .._numerics import fock
-from .._runtime.limits import TooLargeError, within_limits
+from .._runtime.limits import TooLargeError, Work, within_limits
 from .._types import RealArray
 from ..feature_maps import FeatureMap
 from ..optics.probabilities import branch_probabilities, probability_seconds
@@ -67,30 +66,24 @@ class CostReport(NamedTuple):
 
 
 def cost_report(
-    feature_map: FeatureMap, routes: Sequence[Route], sides: Sequence[RealArray], shots: int
+    feature_map: FeatureMap, plan: Plan, work: Work, sides: Sequence[RealArray], shots: int
 ) -> CostReport:
-    """Report on the rows of one side against themselves, or against those of a second."""
+    """Report on a planned call, whose whole estimate is `work`."""
     if not all(map(len, sides)):
         raise ValueError("A cost needs at least one row on each side; got an empty table.")
-    tables = [
-        feature_map.table(rows, name) for rows, name in zip(sides, ("x_vec", "y_vec"), strict=False)
-    ]
-    left, *right = (table.census for table in tables)
-    plan = estimate_plan(routes, left, right[0] if right else None)
-    shapes = [shape for side in (left, *right) for signature in side for shape in signature]
-    seconds, runs = plan.seconds + sum(table.seconds for table in tables), math.nan
-    setup_seconds, setup_bytes = feature_map.setup_cost
+    shapes = [shape for side in plan.sides for each in side for shape in each]
+    seconds, runs = work.seconds, math.nan
     slowest = max(map(probability_seconds, shapes))
     # The time of an estimate depends on Pr[p], which makes it worth the wait for a large map.
-    wait = setup_seconds if all(route.exact for route in routes) else 0.0
+    wait = 0.0 if plan.estimates else feature_map.work(dict.fromkeys(plan.sides[0], 1)).seconds
     if feature_map.outcome != "all" and max(slowest, wait) <= _SAMPLE_SECONDS:
         count = min(_SAMPLE_ROWS, int(_SAMPLE_SECONDS / max(slowest, 1e-6)))
         with suppress(TooLargeError), np.errstate(divide="ignore", invalid="ignore"):
             first, *second = (_sampled_probabilities(feature_map, rows, count) for rows in sides)
             runs = expected_runs(first, second[0] if second else None, shots)
             rarest = min(side.min() for side in (first, *second))
-            seconds *= max(route.effort(rarest, rarest) for route in plan.routes.values())
-    seconds, num_bytes = seconds + setup_seconds, max(plan.num_bytes, setup_bytes)
+            effort = max(route.effort(rarest, rarest) for route in plan.routes.values())
+            seconds += plan.work.seconds * (effort - 1) if effort > 1 else 0.0
     return CostReport(
         max(math.comb(s.num_photons + s.num_measurements, s.num_photons) for s in shapes),
         max(fock.dimension(s.num_measurements, s.num_detected) for s in shapes),
@@ -98,8 +91,8 @@ def cost_report(
         max(s.dimension for s in shapes),
         " and ".join(sorted({route.name for route in plan.routes.values()})),
         seconds,
-        num_bytes,
-        within_limits(seconds, num_bytes),
+        work.num_bytes,
+        within_limits(seconds, work.num_bytes),
         runs,
     )
 
@@ -113,6 +106,7 @@ def _sampled_probabilities(feature_map: FeatureMap, rows: RealArray, count: int)
 def outcome_probabilities(feature_map: FeatureMap, rows: RealArray) -> RealArray:
     """Return the probability that each checked row gives an outcome that the map keeps."""
     found = np.zeros(len(rows))
-    for group in feature_map.table(rows, "X").groups():
-        found[group.rows] = sum(branch_probabilities(batch) for batch in group.branches)
+    feature_map.work(feature_map.shapes(rows, "X")).check(f"Building {len(rows)} circuits")
+    for batch in feature_map.branches(rows, "X"):
+        found[batch.rows] = sum(branch_probabilities(branches) for branches in batch.branches)
     return found

@@ -1,42 +1,35 @@
 """The Qiskit Machine Learning kernel."""
 
-import copy
-import secrets
-from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import Any, Self
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
-from qiskit.circuit import Parameter, ParameterVector
-from qiskit_machine_learning.kernels import TrainableKernel
-from sklearn.base import BaseEstimator
 
-from .._checks import (
-    as_n_jobs,
-    as_optional_integer,
-    as_reals,
-    as_shots,
-    as_vector,
-    check_columns,
-    column_names,
-)
-from .._engine.gram import gram_matrix
-from .._engine.routes import Estimate, Route, seeded_rng
-from .._runtime.limits import check_eigenproblem
-from .._runtime.saving import Versioned
+from .._checks import as_n_jobs, as_optional_integer, as_shots
+from .._engine import costs
+from .._engine.adjoint import gram_vjp
+from .._engine.branches import Shapes
+from .._engine.gram import Gram, gram_matrix
+from .._engine.plan import Plan, make_plan
+from .._engine.routes import DrawnSeed, Estimate, Route, seeded_rng
+from .._runtime.limits import Work, eigenproblem
+from .._runtime.seeds import resolve_seed
 from .._runtime.tasks import job
-from .._types import RealArray
+from .._types import Gradients, RealArray
 from ..backends import Backend, NativeBackend, get_backend
-from ..feature_maps import AdaptiveLinearOpticsFeatureMap, FeatureMap
+from ..feature_maps import FeatureMap
 from ..feature_maps.base import checked_map
+from ..optics.noise import Noise
 from . import shots as counting
+from .base import PhotonicKernel, PullBack, checked_derivative
 from .cost import CostReport, cost_report
-from .gradients import Objective, symmetrized, value_and_gradient
 from .repair import repair_psd
+from .usefulness import warn_if_uninformative
+
+_NAMES = ("x_vec", "y_vec")
 
 
-class AdaptiveLinearOpticsKernel(Versioned, TrainableKernel, BaseEstimator):
+class AdaptiveLinearOpticsKernel(PhotonicKernel):
     """The overlap between the states that an adaptive interferometer leaves (Eq. 39).
 
         ``K(x, y) = |<psi_p(x)|psi_q(y)>|^2 / (Pr[p] Pr[q])``
@@ -46,17 +39,21 @@ class AdaptiveLinearOpticsKernel(Versioned, TrainableKernel, BaseEstimator):
 
     Parameters
     ----------
-    feature_map : AdaptiveLinearOpticsFeatureMap or CustomFeatureMap
+    feature_map : FeatureMap
     backend : str or Backend
-        "native", "gurvits", "thewalrus", "strawberryfields", "perceval", or an instance.
+        "native", "cuda", "gurvits", "thewalrus", "strawberryfields", "perceval", or an instance.
+    noise : Noise, optional
+        Run Algorithm 1 as this imperfect device would. By default, the noise that the feature
+        map's own experiment carries, if any.
     shots : int, optional
         Estimate each entry from this many heralded states, by Algorithm 1. The counts are drawn
         from their exact law, so the time does not grow with `shots`.
     seed : int, optional
-        Makes estimates repeatable: the same seed and data give the same matrix.
+        Makes estimates repeatable: the same seed and data give the same matrix. By default,
+        seeds follow Qiskit's ``algorithm_globals.random_seed``.
     enforce_psd : bool
-        Make an estimated or noisy training matrix positive semi-definite, with a unit diagonal.
-        An exact one is so already.
+        Raise the eigenvalues of an estimated or noisy training matrix to its noise level, which
+        lifts its diagonal above 1. An exact one is positive semi-definite already.
     n_jobs : int, optional
         Threads, counted as in joblib. By default, this process's share of the cores.
 
@@ -68,15 +65,14 @@ class AdaptiveLinearOpticsKernel(Versioned, TrainableKernel, BaseEstimator):
     (3, 3)
     """
 
-    # Qiskit's base class has these two as read-only properties, and a grid search sets them.
-    feature_map: FeatureMap = None  # type: ignore[assignment]
-    enforce_psd = True
+    noise: Noise | None = None  # also for kernels saved in format 1
 
     def __init__(
         self,
         *,
         feature_map: FeatureMap,
         backend: str | Backend = "native",
+        noise: Noise | None = None,
         shots: int | None = None,
         seed: int | None = None,
         enforce_psd: bool = True,
@@ -85,6 +81,7 @@ class AdaptiveLinearOpticsKernel(Versioned, TrainableKernel, BaseEstimator):
         # The base constructors only store values that would go stale, so they are not called.
         self.feature_map = feature_map
         self.backend = backend
+        self.noise = noise
         self.shots = shots
         self.seed = seed
         self.enforce_psd = enforce_psd
@@ -141,142 +138,178 @@ class AdaptiveLinearOpticsKernel(Versioned, TrainableKernel, BaseEstimator):
         >>> cost.lemma_terms, cost.state_dimension, cost.route
         (784, 38760, 'permanents')
         """
-        routes, sides = self._check(), [s for s in self._rows(x_vec, y_vec) if s is not None]
-        return cost_report(self.feature_map, routes, sides, self.shots or 1)
+        sides = _sides(*self._rows(x_vec, y_vec))
+        plan, work = self._plan(self._routes(), sides)
+        return cost_report(self.feature_map, plan, work, sides, self.shots or 1)
 
-    def __call__(self, x_vec: ArrayLike, y_vec: ArrayLike | None = None) -> RealArray | float:
-        """Act as a scikit-learn kernel: a matrix for two tables, and a number for two rows."""
-        matrix = self.evaluate(x_vec, y_vec)
-        rows_only = matrix.size == 1 and np.ndim(x_vec) == 1 and np.ndim(y_vec) == 1  # type: ignore[arg-type]
-        return matrix.item() if rows_only else matrix
+    def vjp(
+        self,
+        x_vec: ArrayLike,
+        y_vec: ArrayLike | None = None,
+        *,
+        by_rows: bool = True,
+        by_weights: bool = True,
+    ) -> tuple[RealArray, PullBack]:
+        """Return the matrix K, and a function from dL/dK to the derivatives of any loss L.
 
-    @property
-    def num_features(self) -> int:
-        """The number of features in a row."""
-        return self.feature_map.feature_dimension
+        Reverse mode costs a few matrices, however many weights there are. It works under `noise`,
+        where K is the matrix before `enforce_psd`, but not with `shots`. An exact back end with no
+        derivatives of its own borrows the native ones.
 
-    @property
-    def training_parameters(self) -> ParameterVector:
-        """A Qiskit parameter for each of the feature map's weights."""
-        count, vector = self.num_training_parameters, self.__dict__.get("_parameters")
-        if vector is None or len(vector) != count:
-            vector = self._parameters = ParameterVector("w", count)
-        return vector
+        Parameters
+        ----------
+        x_vec, y_vec
+            As for `evaluate`.
+        by_rows, by_weights : bool
+            Set one to False if you will not read those derivatives. That saves time on a map whose
+            circuits must be built again for each feature and weight.
 
-    @property
-    def num_training_parameters(self) -> int:
-        """The number of the feature map's weights."""
-        return len(self.feature_map.weight_values)
+        Returns
+        -------
+        matrix : ndarray of shape (rows, columns)
+            The second result reads it, so leave it unchanged.
+        pull_back : callable
+            Takes dL/dK, and returns the `Gradients` by both tables and by the weights.
 
-    @property
-    def parameter_values(self) -> RealArray:
-        """The weights in force. They are bound from the start, to the map's defaults."""
-        return self.feature_map.weight_values
-
-    def assign_training_parameters(
-        self, parameter_values: Mapping[Parameter, float] | ArrayLike
-    ) -> None:
-        """Set all weights from a sequence, or some from a mapping over `training_parameters`.
-
-        The kernel takes its own copy of the feature map, so other users of the map are unaffected.
+        Examples
+        --------
+        >>> from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap
+        >>> kernel = AdaptiveLinearOpticsKernel(feature_map=AdaptiveLinearOpticsFeatureMap(2))
+        >>> matrix, pull_back = kernel.vjp([[0.0, 0.0], [0.1, 0.2]], [[1.0, -1.0]])
+        >>> gradients = pull_back(np.ones((2, 1)))  # of the sum of the entries
+        >>> gradients.x.shape, gradients.y.shape
+        ((2, 2), (1, 2))
         """
-        weights = self.parameter_values
-        if isinstance(parameter_values, Mapping):
-            # By name, so that the parameters of a clone or of a saved kernel serve too.
-            places = {str(parameter): i for i, parameter in enumerate(self.training_parameters)}
-            if unknown := [key for key in parameter_values if str(key) not in places]:
-                raise ValueError(f"{unknown[0]!r} is not one of this kernel's training_parameters.")
-            values = as_reals(list(parameter_values.values()), "parameter_values")
-            weights[[places[str(key)] for key in parameter_values]] = values
-        else:
-            weights = as_vector(parameter_values, "parameter_values", len(weights))
-        if len(weights):
-            self.feature_map = copy.copy(self.feature_map).set_params(weights=weights)
+        feature_map, n_jobs = self.feature_map, self.n_jobs
+        sides = [rows.copy() for rows in _sides(*self._rows(x_vec, y_vec, merge=False))]
+        plan, work = self._plan(self._differentiable_routes(), sides, backward=True)
+        plan.check(work)
+        forward_seconds = work.seconds / (1 + costs.BACKWARD_PASSES)
+        with job("Kernel matrix", forward_seconds, n_jobs):
+            gram = self._gram(plan, sides)
 
-    def differentiate(self, x_vec: ArrayLike, objective: Objective) -> tuple[float, RealArray]:
-        """Return any loss of the training matrix, and its gradient by the weights.
+        def pull_back(d_matrix: ArrayLike) -> Gradients:
+            d_values = checked_derivative(d_matrix, gram.values.shape)
+            d_sides = [np.zeros_like(rows) for rows in sides]
+            d_weights = np.zeros_like(feature_map.weight_values)
+            with job("Gradient", work.seconds - forward_seconds, n_jobs):
+                for side, batch, d_columns in gram_vjp(gram, d_values, _NAMES):
+                    d_rows, part = feature_map.vjp(
+                        sides[side], batch, d_columns, by_rows=by_rows, by_weights=by_weights
+                    )
+                    d_sides[side][batch.rows] += d_rows
+                    d_weights += part
+            return Gradients(d_sides[0], d_sides[1] if len(sides) == 2 else None, d_weights)
 
-        `objective` maps the matrix K to the loss and the array dL/dK. Reverse mode runs through the
-        native routes, whichever exact back end is set.
-        """
-        rows = self.feature_map.checked_rows(x_vec, "x_vec")
-        return self._differentiate(rows, partial(symmetrized, objective))
-
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters, nested ones too. If any is refused, none is changed."""
-        trial = copy.copy(self)
-        for owner, resolve in (("feature_map", checked_map), ("backend", get_backend)):
-            if any(name.startswith(f"{owner}__") for name in params):
-                setattr(trial, owner, copy.copy(resolve(params.pop(owner, getattr(self, owner)))))
-        BaseEstimator.set_params(trial, **params)._check()
-        self.__dict__.update(trial.__dict__)
-        return self
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {
-            name: value for name, value in super().__getstate__().items() if name != "_parameters"
-        }
-
-    def _check(self) -> Sequence[Route]:
-        """Check the parameters, and return the back end's routes."""
-        checked_map(self.feature_map)
-        as_n_jobs(self.n_jobs)
-        shots = as_shots(self.shots)
-        if not isinstance(self.enforce_psd, bool | np.bool_):
-            raise ValueError(f"enforce_psd must be True or False; got {self.enforce_psd!r}.")
-        routes = get_backend(self.backend).routes(shots, self._draw_seed())
-        if self.feature_map.outcome == "all" and (
-            shots or not all(route.exact for route in routes)
-        ):
-            raise ValueError(
-                'outcome="all" needs an exact back end and shots=None, since Algorithm 1 and the '
-                "estimators compare post-selected states. Select an outcome, or drop those."
-            )
-        return routes
-
-    def _differentiate(self, rows: RealArray, objective: Objective) -> tuple[float, RealArray]:
-        """Differentiate an objective that leaves K alone, and returns a new, symmetric dL/dK."""
-        exact = all(route.exact for route in self._check()) and self.shots is None
-        if not (exact and isinstance(self.feature_map, AdaptiveLinearOpticsFeatureMap)):
-            raise ValueError(
-                "Gradients need an AdaptiveLinearOpticsFeatureMap, an exact back end and "
-                f"shots=None; got {self!r}. Train such a kernel, then change its settings."
-            )
-        native = self.backend if isinstance(self.backend, NativeBackend) else NativeBackend()
-        routes = native.routes(None, 0)
-        return value_and_gradient(self.feature_map, routes, rows, objective, self.n_jobs)
-
-    def _draw_seed(self) -> int:
-        seed = as_optional_integer(self.seed, "seed")
-        return secrets.randbits(63) if seed is None else seed
-
-    def _rows(
-        self, x_vec: ArrayLike, y_vec: ArrayLike | None
-    ) -> tuple[RealArray, RealArray | None]:
-        """Check both arguments. The second comes back as None if it is the first again."""
-        x = self.feature_map.checked_rows(x_vec, "x_vec")
-        if y_vec is None or y_vec is x_vec:
-            return x, None
-        check_columns(x_vec, "x_vec", column_names(y_vec), "y_vec")
-        y = self.feature_map.checked_rows(y_vec, "y_vec")
-        return x, None if np.array_equal(x, y) else y
+        return gram.values, pull_back
 
     def _estimate(self, x_vec: ArrayLike, y_vec: ArrayLike | None) -> Estimate:
-        routes = self._check()
-        x, y = self._rows(x_vec, y_vec)
-        exact = self.shots is None and all(route.exact for route in routes)
-        repair = self.enforce_psd and y is None and not exact
-        if repair:
-            check_eigenproblem(len(x), "Use fewer rows, or enforce_psd=False.")
-        if self.shots is not None:
-            counting.check_size(len(x) * len(x if y is None else y))
-        left = self.feature_map.table(x, "x_vec")
-        right = None if y is None else self.feature_map.table(y, "y_vec")
-        gram = gram_matrix(routes, left, right, self.n_jobs)
-        result = Estimate(gram.values, gram.errors, gram.runs)
-        if self.shots is not None and gram.errors is None and gram.values.size:
-            rng = seeded_rng(self._draw_seed(), x, x[:0] if y is None else y)
-            chances = np.sqrt(gram.left_norms), None if y is None else np.sqrt(gram.right_norms)
-            with job("Shots", counting.SECONDS_PER_ENTRY * gram.values.size, self.n_jobs):
-                result = counting.draw_counts(gram.values, *chances, int(self.shots), rng)
-        return result._replace(value=repair_psd(result.value)) if repair else result
+        """Plan, build the branches, fill the matrix, then draw the shots and repair."""
+        sides = _sides(*self._rows(x_vec, y_vec))
+        plan, work = self._plan(self._routes(draw_seed=True), sides)
+        plan.check(work)
+        with job("Kernel matrix", work.seconds, self.n_jobs):
+            gram = self._gram(plan, sides)
+            result = Estimate(gram.values, gram.errors, gram.runs)
+            if self._draws_shots(plan) and gram.values.size:
+                result = self._with_shots(gram, sides)
+        if len(sides) == 1:
+            warn_if_uninformative(result.value, result.error)
+        if self._repairs(plan, sides):  # outside the job, so that BLAS has its threads back
+            result = result._replace(value=repair_psd(result.value, result.error))
+        return result
+
+    def _plan(
+        self, routes: Sequence[Route], sides: Sequence[RealArray], backward: bool = False
+    ) -> tuple[Plan, Work]:
+        """Plan the matrix, and estimate the whole call. Nothing is built, and nothing refused."""
+        feature_map, noise = self.feature_map, self.feature_map.noise_in_force(self.noise)
+        shapes = [feature_map.shapes(rows, _NAMES[i], noise) for i, rows in enumerate(sides)]
+        plan = make_plan(routes, shapes)
+        entries = len(sides[0]) * len(sides[-1])
+        work = plan.work
+        if backward:  # dL/dK and the loss's own arrays are as large as K
+            work = (1 + costs.BACKWARD_PASSES) * work + Work(0.0, 24.0 * entries)
+        work += feature_map.work(_merged(shapes), backward)
+        if self._draws_shots(plan):
+            work += counting.work(entries)
+        if self._repairs(plan, sides) and not backward:
+            work += eigenproblem(len(sides[0]), "Use fewer rows, or enforce_psd=False.")
+        return plan, work
+
+    def _work(self, x: RealArray, y: RealArray | None = None, backward: bool = False) -> Work:
+        routes = self._differentiable_routes() if backward else self._routes()
+        return self._plan(routes, _sides(x, y), backward)[1]
+
+    def _gram(self, plan: Plan, sides: Sequence[RealArray]) -> Gram:
+        feature_map, noise = self.feature_map, self.feature_map.noise_in_force(self.noise)
+        batches = [feature_map.branches(rows, _NAMES[i], noise) for i, rows in enumerate(sides)]
+        return gram_matrix(plan, batches, _NAMES)
+
+    def _draws_shots(self, plan: Plan) -> bool:
+        """Say whether the shots are left to the kernel. A route that estimates draws its own."""
+        return self.shots is not None and not plan.estimates
+
+    def _repairs(self, plan: Plan, sides: Sequence[RealArray]) -> bool:
+        return self.enforce_psd and len(sides) == 1 and not (plan.ideal and self.shots is None)
+
+    def _with_shots(self, gram: Gram, sides: Sequence[RealArray]) -> Estimate:
+        symmetric = len(sides) == 1
+        rng = seeded_rng(resolve_seed(self.seed), sides[0], sides[0][:0] if symmetric else sides[1])
+        chances = gram.probabilities[0], None if symmetric else gram.probabilities[1]
+        return counting.draw_counts(gram.values, *chances, int(self.shots or 0), rng)
+
+    def _check(self) -> None:
+        self._routes()
+
+    def _routes(self, draw_seed: bool = False) -> Sequence[Route]:
+        """Return the back end's routes for the parameters, which may have been set by hand."""
+        as_n_jobs(self.n_jobs)
+        shots, seed = as_shots(self.shots), as_optional_integer(self.seed, "seed")
+        if not isinstance(self.enforce_psd, bool | np.bool_):
+            raise ValueError(f"enforce_psd must be True or False; got {self.enforce_psd!r}.")
+        noise = checked_map(self.feature_map).noise_in_force(self.noise)
+        routes = _offered(self.backend, noise, shots, DrawnSeed(0) if seed is None else seed)
+        if self.feature_map.outcome == "all" and (
+            shots or not all(route.takes_all_outcomes for route in routes)
+        ):
+            raise ValueError(
+                f'outcome="all" needs an exact back end or the native noise, and backend='
+                f"{self.backend!r} compares post-selected states. Select an outcome."
+            )
+        # Drawing a seed advances Qiskit's generator, which an exact kernel should leave alone.
+        if draw_seed and seed is None and routes[0].estimates:
+            return _offered(self.backend, noise, shots, DrawnSeed(resolve_seed(None)))
+        return routes
+
+    def _differentiable_routes(self) -> Sequence[Route]:
+        routes = self._routes()
+        if self.shots is None and all(route.differentiable for route in routes):
+            return routes
+        if self.shots is None and all(route.ideal for route in routes):
+            return NativeBackend().routes(None, 0)
+        setting = f"backend={self.backend!r}" if self.shots is None else f"shots={self.shots}"
+        raise ValueError(
+            f"Gradients need shots=None and an exact back end or the native noise; got {setting}. "
+            "Train such a kernel and then change its settings, or train with Qiskit's SPSA."
+        )
+
+
+def _offered(
+    backend: str | Backend, noise: Noise | None, shots: int | None, seed: int
+) -> Sequence[Route]:
+    if noise is None:
+        return get_backend(backend).routes(shots, seed)
+    return get_backend(backend).noisy_routes(noise, shots, seed)
+
+
+def _sides(x: RealArray, y: RealArray | None) -> list[RealArray]:
+    return [x] if y is None else [x, y]
+
+
+def _merged(sides: Sequence[Shapes]) -> Shapes:
+    """Count the rows of all sides together, since the map is set up once for both."""
+    if len(sides) == 1:
+        return sides[0]
+    left, right = sides
+    return {shapes: left.get(shapes, 0) + right.get(shapes, 0) for shapes in left | right}

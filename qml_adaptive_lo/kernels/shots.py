@@ -9,7 +9,7 @@ divided by T, estimate 1 / Pr[q] without bias.
 import numpy as np
 
 from .._engine.routes import Estimate
-from .._runtime.limits import check_limits
+from .._runtime.limits import Work
 from .._runtime.tasks import row_slices, run_tasks
 from .._types import RealArray
 
@@ -17,10 +17,9 @@ SECONDS_PER_ENTRY = 1e-7
 _LARGEST_POISSON = 1e17
 
 
-def check_size(entries: int) -> None:
-    """Refuse a matrix whose counts and errors are past the limits."""
-    job, remedy = f"Drawing counts for {entries} entries", "Pass fewer rows at a time."
-    check_limits(job, SECONDS_PER_ENTRY * entries, 16.0 * entries, remedy)
+def work(entries: int) -> Work:
+    """Estimate the work of drawing counts and errors for a matrix."""
+    return Work(SECONDS_PER_ENTRY * entries, 16.0 * entries, "Pass fewer rows at a time.")
 
 
 def expected_runs(left: RealArray, right: RealArray | None, shots: int) -> float:

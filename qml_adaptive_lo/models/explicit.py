@@ -6,10 +6,10 @@ import numpy as np
 from scipy.special import log_softmax
 
 from .._checks import as_integer, as_positive
-from .._engine.branches import Branches, BranchShape, Group, Table
+from .._engine.branches import Batch, Branches, BranchShape, Shapes
 from .._engine.exact import StateRoute
-from .._engine.panels import reliable_states
-from .._engine.planner import check_comparable
+from .._engine.plan import check_comparable
+from .._engine.prepare import reliable_states
 from .._numerics import fock
 from .._runtime.limits import check_limits, saturate
 from .._runtime.tasks import row_slices, run_tasks
@@ -56,32 +56,31 @@ class ExplicitModel:
         """The number of angles and biases."""
         return self.num_modes**2 + self.num_classes
 
-    def parts(self, rows: RealArray, passes: float = 1.0) -> tuple[list[Group], float]:
+    def parts(self, rows: RealArray, passes: float = 1.0) -> tuple[list[Batch], float]:
         """Cut the rows' branches into tasks, and estimate the seconds of one pass over them."""
-        table = self.feature_map.table(rows, "X")
-        self._check_size(table, passes)
-        parts: list[Group] = []
+        self._check_size(self.feature_map.shapes(rows, "X"), passes)
+        parts: list[Batch] = []
         total = 0.0
-        for group in table.groups():
+        for group in self.feature_map.branches(rows, "X"):
             check_comparable(
-                [self.sizes, *((s.num_modes, s.num_measurements) for s in group.signature)]
+                [self.sizes, *((s.num_modes, s.num_measurements) for s in group.shapes)]
             )
-            for shape in group.signature:
+            for shape in group.shapes:
                 self._fill_bins(shape, alone=len(group.branches) == 1)
-            seconds = sum(_ROUTE.cost(shape).row_seconds for shape in group.signature)
+            seconds = sum(_ROUTE.cost(shape).row_seconds for shape in group.shapes)
             parts += map(group.part, row_slices(len(group.rows), 8 * seconds, most=256))
             total += seconds * len(group.rows)
-        run_tasks(lambda part: len(reliable_states(part, "X")), parts, total)
+        run_tasks(lambda part: len(reliable_states(part, "X").rows), parts, total)
         return parts, total
 
     def bin_probabilities(
-        self, weights: RealArray, parts: Sequence[Group], seconds: float
+        self, weights: RealArray, parts: Sequence[Batch], seconds: float
     ) -> RealArray:
         """Return Pr(y | p) for each row and class."""
         unitary, _ = mesh_rows(weights[: -self.num_classes], self.num_modes)
         found = np.empty((sum(len(part.rows) for part in parts), self.num_classes))
 
-        def fill(part: Group) -> None:
+        def fill(part: Batch) -> None:
             sums = self._forward(unitary, part)[1]
             found[part.rows] = sums / sums.sum(axis=1, keepdims=True)
 
@@ -93,7 +92,7 @@ class ExplicitModel:
         return log_softmax(self.gain * bins + weights[-self.num_classes :], axis=1)
 
     def backward(
-        self, unitary: ComplexArray, part: Group, seed: Callable[[RealArray], RealArray]
+        self, unitary: ComplexArray, part: Batch, seed: Callable[[RealArray], RealArray]
     ) -> tuple[ComplexArray, list[ComplexArray]]:
         """Return each row's derivatives by the conjugates of the mesh and of the columns before it.
 
@@ -106,20 +105,20 @@ class ExplicitModel:
         by_unitary, by_columns = np.zeros((len(sums), *unitary.shape), np.complex128), []
         for before, after in zip(part.branches, batches, strict=True):
             by_states = after.prepared * (by_sums @ self._bins[after.shape.num_remaining].T)
-            slope = _ROUTE.pull_back(after, by_states)
+            slope = _ROUTE.prepare_vjp(after, by_states)
             by_unitary += slope[:, measured:] @ before.columns[:, measured:].conj().mT
             slope[:, measured:] = unitary.conj().T @ slope[:, measured:]
             by_columns.append(slope)
         return by_unitary, by_columns
 
     def cross_entropy(
-        self, weights: RealArray, parts: Sequence[Group], seconds: float, labels: IntArray
+        self, weights: RealArray, parts: Sequence[Batch], seconds: float, labels: IntArray
     ) -> tuple[float, RealArray]:
         """Return the mean loss for class indices, and its gradient."""
         unitary, shifters = mesh_rows(weights[: -self.num_classes], self.num_modes)
         losses, errors = np.empty(len(labels)), np.empty((len(labels), self.num_classes))
 
-        def differentiate(part: Group) -> ComplexArray:
+        def differentiate(part: Batch) -> ComplexArray:
             def seed(bins: RealArray) -> RealArray:
                 logs = self.log_probabilities(weights, bins)
                 truth = labels[part.rows, None] == np.arange(self.num_classes)
@@ -134,7 +133,7 @@ class ExplicitModel:
         )
         return float(losses.mean()), gradient / len(labels)
 
-    def _forward(self, unitary: ComplexArray, part: Group) -> tuple[list[Branches], RealArray]:
+    def _forward(self, unitary: ComplexArray, part: Batch) -> tuple[list[Branches], RealArray]:
         batches, sums, measured = [], np.zeros((len(part.rows), self.num_classes)), self.sizes[1]
         for branches in part.branches:
             columns = branches.columns.copy()
@@ -144,9 +143,9 @@ class ExplicitModel:
             sums += (states.real**2 + states.imag**2) @ self._bins[branches.shape.num_remaining]
         return batches, sums
 
-    def _check_size(self, table: Table, passes: float) -> None:
+    def _check_size(self, shapes: Shapes, passes: float) -> None:
         seconds, num_bytes = 0.0, 0.0
-        for signature, count in table.census.items():
+        for signature, count in shapes.items():
             for shape in signature:
                 cost = _ROUTE.cost(shape)
                 seconds += passes * count * cost.row_seconds
@@ -156,7 +155,7 @@ class ExplicitModel:
                 num_bytes += (
                     8 * saturate(shape.dimension) * (self.num_classes + self.num_modes + 12)
                 )
-        what = f"Binning the states of {table.size} rows {passes:g} times"
+        what = f"Binning the states of {sum(shapes.values())} rows {passes:g} times"
         check_limits(what, seconds, num_bytes, "Use fewer photons, modes or iterations.")
 
     def _fill_bins(self, shape: BranchShape, alone: bool) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from qiskit_machine_learning.neural_networks import NeuralNetwork
 
 from .._checks import as_integer, as_rows, as_vector, column_names
-from .._engine.branches import Group
+from .._engine.branches import Batch
 from .._runtime.saving import Versioned
 from .._runtime.tasks import run_tasks
 from .._types import RealArray
@@ -84,7 +84,7 @@ class AdaptiveLinearOpticsNetwork(Versioned, NeuralNetwork):
         by_inputs = np.zeros((len(rows), classes, self.num_inputs))
         by_weights = np.zeros((len(rows), classes, self.num_weights))
 
-        def differentiate(task: tuple[Group, int]) -> None:
+        def differentiate(task: tuple[Batch, int]) -> None:
             part, output = task
 
             def seed(bins: RealArray) -> RealArray:
@@ -98,7 +98,7 @@ class AdaptiveLinearOpticsNetwork(Versioned, NeuralNetwork):
                 by_weights[row, output, :-classes] = mesh_gradient(unitary, shifters, slopes)
             if self.input_gradients:
                 assert isinstance(feature_map, AdaptiveLinearOpticsFeatureMap)
-                by_inputs[part.rows, output] = feature_map.pull_back(rows, part, by_columns)[1]
+                by_inputs[part.rows, output] = feature_map.vjp(rows, part, by_columns)[0]
 
         parts, seconds = model.parts(rows, passes=4 * classes)
         tasks = [(part, output) for part in parts for output in range(classes - 1)]

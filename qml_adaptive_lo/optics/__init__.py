@@ -1,6 +1,6 @@
 """Adaptive linear optics, with no machine learning: neither Qiskit nor scikit-learn is loaded."""
 
-from .._engine.panels import RareOutcomeError
+from .._engine.prepare import RareOutcomeError
 from .._engine.routes import Estimate
 from .components import beam_splitter, mesh, mzi, phase_shifter
 from .interferometer import AdaptiveInterferometer, ConditionalState

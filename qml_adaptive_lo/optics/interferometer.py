@@ -15,11 +15,11 @@ from .._checks import (
     as_positive,
     check_circuit_size,
 )
-from .._engine.branches import Branches, BranchShape, Group, Table, all_outcomes
+from .._engine.branches import Batch, Branches, BranchShape, all_outcomes, count_shapes
 from .._engine.exact import EXACT_ROUTES, StateRoute
 from .._engine.gram import gram_matrix
-from .._engine.panels import reliable_states
-from .._engine.planner import check_comparable
+from .._engine.plan import check_comparable, make_plan
+from .._engine.prepare import reliable_states
 from .._engine.routes import Estimate
 from .._numerics import fock
 from .._runtime.limits import check_limits, saturate
@@ -187,8 +187,8 @@ class AdaptiveInterferometer:
         num_bytes = cost.workspace_bytes + saturate(shape.dimension) * (32 + 8 * modes)
         remedy = "overlap(), probability() and sample() need no state."
         check_limits(f"The state for outcome {shape.outcome}", cost.row_seconds, num_bytes, remedy)
-        block = reliable_states(_alone(branch), "this circuit")
-        amplitudes = block.group.branches[0].prepared[0] / block.norms[0, 0] ** 0.25
+        batch = reliable_states(_alone(branch), "this circuit")
+        amplitudes = batch.branches[0].prepared[0] / np.sqrt(batch.probabilities[0])
         return ConditionalState(amplitudes, fock.basis(modes, shape.num_remaining))
 
     def outcome_probability(self, outcome: Sequence[int]) -> float:
@@ -276,9 +276,10 @@ class AdaptiveInterferometer:
         0.25
         """
         self._check_partner(other)
-        ours = Table.of("this circuit", [_alone(self.branch(outcome))])
-        theirs = Table.of("the other circuit", [_alone(other.branch(other_outcome))])
-        return float(gram_matrix(EXACT_ROUTES, ours, theirs).values[0, 0])
+        sides = [[_alone(self.branch(outcome))], [_alone(other.branch(other_outcome))]]
+        plan = make_plan(EXACT_ROUTES, [count_shapes(side) for side in sides])
+        plan.check()
+        return gram_matrix(plan, sides, ["this circuit", "the other circuit"]).values.item()
 
     def overlap_circuit(
         self, outcome: Sequence[int], other: "AdaptiveInterferometer", other_outcome: Sequence[int]
@@ -320,5 +321,5 @@ class AdaptiveInterferometer:
         return columns
 
 
-def _alone(branch: Branches) -> Group:
-    return Group(np.zeros(1, dtype=np.int64), (branch,))
+def _alone(branch: Branches) -> Batch:
+    return Batch(np.zeros(1, dtype=np.int64), (branch,))

@@ -17,8 +17,8 @@ from qml_adaptive_lo import (
     SVMLoss,
     train_kernel,
 )
+from qml_adaptive_lo._engine import plan
 from qml_adaptive_lo.backends import NativeBackend
-from qml_adaptive_lo.optics import panels, planner
 from qml_adaptive_lo.testing import CASES
 
 X, LABELS = rows(18), np.arange(18) % 3
@@ -81,9 +81,8 @@ def test_each_loss_has_the_right_gradient(loss, labels):
 
 
 @pytest.mark.parametrize("route", ["states", "permanents"])
-def test_gradients_across_tiles_and_panels(monkeypatch, route):
-    for module in (panels, planner):
-        monkeypatch.setattr(module, "PANEL_BYTES", 60_000)
+def test_gradients_across_tiles_and_loads(monkeypatch, route):
+    monkeypatch.setattr(plan, "PREPARED_BYTES", 60_000)
     kernel = kernel_of(small_map(outcome=lambda x: (int(x[1] < 1),)), backend=NativeBackend(route))
     check_gradient(AlignmentLoss(), kernel, *moons(600), rows(2, kernel.num_training_parameters))
 

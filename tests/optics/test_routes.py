@@ -17,8 +17,8 @@ from qml_adaptive_lo import (
     mzi,
     phase_shifter,
 )
+from qml_adaptive_lo._engine import plan
 from qml_adaptive_lo.backends import NativeBackend
-from qml_adaptive_lo.optics import panels, planner
 from qml_adaptive_lo.optics.components import haar_unitary
 from qml_adaptive_lo.testing import CASES, check_case, check_impossible_outcome, reference
 from qml_adaptive_lo.testing.conformance import Case
@@ -57,26 +57,22 @@ def test_routes_equal_the_fock_sum(layout, data):
 
 
 @pytest.mark.parametrize(
-    ("modes", "photons", "outcome"), [(8, 4, (1,)), (9, 7, (2, 0, 1)), (13, 12, (4, 3))]
+    ("modes", "photons", "outcome"), [(8, 4, (1,)), (9, 7, (2, 0, 1)), (13, 12, (2, 1))]
 )
 @pytest.mark.parametrize("shape", [(1, 70), (70, 1), (9, 33), (301, None)])
 def test_routes_agree_across_tiles(modes, photons, outcome, shape):
     feature_map = small_map(num_modes=modes, num_photons=photons, outcome=outcome)
     count = shape[0] if photons < 10 else min(shape[0], 20)
     data = [rows(count), None if shape[1] is None else rows(shape[1], seed=1)]
-    assert_close(evaluate(feature_map, "states", *data), evaluate(feature_map, "auto", *data))
-    if photons < 10:
-        assert_close(
-            evaluate(feature_map, "states", *data), evaluate(feature_map, "permanents", *data)
-        )
+    states, permanents = (evaluate(feature_map, route, *data) for route in ("states", "permanents"))
+    assert_close(states, permanents)
 
 
 @pytest.mark.parametrize("outcome", [(1,), "all", lambda x: (int(x[0] > 0),)])
-def test_small_panels_give_the_same_matrix(monkeypatch, outcome):
+def test_small_loads_give_the_same_matrix(monkeypatch, outcome):
     feature_map, x, y = small_map(outcome=outcome), rows(40), rows(25, seed=1)
     expected = evaluate(feature_map, "states", x), evaluate(feature_map, "states", x, y)
-    for module in (panels, planner):
-        monkeypatch.setattr(module, "PANEL_BYTES", 2500)
+    monkeypatch.setattr(plan, "PREPARED_BYTES", 2500)
     assert_close(evaluate(feature_map, "states", x), expected[0])
     assert_close(evaluate(feature_map, "states", x, y), expected[1])
 
@@ -178,10 +174,11 @@ def test_near_the_dip_entries_are_right_or_refused(route, offset):
         )
 
     feature_map, x = CustomFeatureMap(build, 1, outcome=(1,)), [[1.0], [3.0]]
-    if offset < (1e-3 if route == "permanents" else 1e-6):
+    # Pr[p] is about (2 offset)^2, and the floors are 1e-5 and 1e-12.
+    if offset < (2e-3 if route == "permanents" else 5e-7):
         with pytest.raises(RareOutcomeError, match=r"row 0 of x_vec.*probability \d"):
             evaluate(feature_map, route, x)
-    elif offset > (2e-3 if route == "permanents" else 2e-6):
+    else:
         expected = precise_kernel([build(row) for row in x], (1,))
         assert expected < 0.9
         assert_close(evaluate(feature_map, route, x)[0, 1], expected, atol=1e-9)

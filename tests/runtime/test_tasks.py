@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_info
 
 import qml_adaptive_lo
 from qml_adaptive_lo._engine.exact import StateRoute
-from qml_adaptive_lo._runtime import tasks
+from qml_adaptive_lo._runtime import progress, tasks
 from qml_adaptive_lo.backends import Backend, Cost
 
 
@@ -119,7 +119,7 @@ def test_progress_shows_in_a_terminal_only(monkeypatch, terminal):
     stream.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", stream)
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
-    monkeypatch.setattr(tasks, "_PROGRESS_DELAY", 0.0)
+    monkeypatch.setattr(progress, "_DELAY", 0.0)
     kernel_of(n_jobs=1).evaluate(rows(900, seed=5))
     assert ("Kernel matrix" in stream.getvalue()) == terminal == bool(stream.getvalue())
 

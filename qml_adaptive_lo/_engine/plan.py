@@ -1,0 +1,192 @@
+"""Choose the cheapest route for a matrix of overlaps, and estimate its time and memory."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from .._runtime.limits import TooLargeError, Work, current, saturate, within_limits
+from .._runtime.memo import Memo
+from . import costs
+from .branches import BranchShape, Shapes
+from .exact import EXACT_ROUTES
+from .routes import Cost, Route
+
+PREPARED_BYTES = 96 * 2**20  # the most prepared rows that one side holds at a time
+
+_plans = Memo(0.0, max_entries=8)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How one matrix will be computed.
+
+    Attributes
+    ----------
+    offered : sequence of Route
+        The routes that were considered.
+    sides : sequence of Shapes
+        The shapes of the rows and of the columns, or of the rows alone for a symmetric matrix.
+    routes : dict
+        The chosen route for each number of remaining photons.
+    work : Work
+        The estimated time on one core, and the memory, result included.
+    """
+
+    offered: Sequence[Route]
+    sides: Sequence[Shapes]
+    routes: dict[int, Route]
+    work: Work
+    _row_costs: dict[tuple[BranchShape, ...], Cost] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def ideal(self) -> bool:
+        """Whether the entries will be those of the ideal circuits, to rounding."""
+        return all(route.ideal for route in self.offered)
+
+    @cached_property
+    def estimates(self) -> bool:
+        """Whether the entries will come with standard errors and device runs."""
+        return any(route.estimates for route in self.offered)
+
+    @cached_property
+    def thread_safe(self) -> bool:
+        """Whether several threads may work on the matrix at once."""
+        return all(route.thread_safe for route in self.routes.values())
+
+    @cached_property
+    def block_rows(self) -> int:
+        """The multiple of rows at which batches are cut."""
+        return max((route.block_rows for route in self.routes.values()), default=1)
+
+    @cached_property
+    def tile_rows(self) -> int:
+        """The longest side of a square tile."""
+        return min((route.tile_rows for route in self.routes.values()), default=1)
+
+    def route(self, shape: BranchShape) -> Route:
+        """Return the route for branches of this shape."""
+        return self.routes[shape.num_remaining]
+
+    def row_cost(self, shapes: tuple[BranchShape, ...]) -> Cost:
+        """Return the cost of rows that have a branch of each of these shapes.
+
+        Each branch is compared with every branch that keeps as many photons. The time for a row
+        includes its overlap with itself.
+        """
+        if (known := self._row_costs.get(shapes)) is not None:
+            return known
+        partners = Counter(shape.num_remaining for shape in shapes)
+        parts = [(self.route(s).cost(s), partners[s.num_remaining]) for s in shapes]
+        pair_seconds = sum(cost.pair_seconds * count for cost, count in parts)
+        self._row_costs[shapes] = total = Cost(
+            row_seconds=pair_seconds + sum(cost.row_seconds for cost, _ in parts),
+            pair_seconds=pair_seconds,
+            row_bytes=sum(cost.row_bytes for cost, _ in parts),
+            batch_seconds=sum(cost.batch_seconds * count for cost, count in parts),
+        )
+        return total
+
+    def check(self, work: Work | None = None) -> None:
+        """Refuse the matrix if the `work` of the whole call, or its own, is past the limits."""
+        if (work := work or self.work).allowed:
+            return
+        rows, columns = (sum(side.values()) for side in (self.sides[0], self.sides[-1]))
+        job = f"A {rows} x {columns} matrix"
+        if shapes := _every_shape(self.sides):
+            job += f" at {shapes[0].num_photons} photons in {shapes[0].num_modes} modes"
+        if work.seconds == math.inf:
+            raise TooLargeError(
+                f"{job} is beyond this back end, whatever the limits. {work.remedy}"
+            )
+        work.check(job)
+
+
+def make_plan(routes: Sequence[Route], sides: Sequence[Shapes]) -> Plan:
+    """Plan the matrix between two sides, or of one side with itself. Nothing is built."""
+    limits = current.get()
+    key = sides, routes, limits.max_seconds, limits.max_bytes
+    return _plans.get(key, (), 0.0, lambda: _new_plan(routes, sides))
+
+
+def check_comparable(sizes: Iterable[tuple[int, int]]) -> None:
+    """Refuse circuits that differ in their numbers of (modes, measurements)."""
+    if len(found := set(sizes)) > 1:
+        raise ValueError(
+            "Circuits can only be compared if they have the same numbers of modes and of "
+            f"measurements, but these have (modes, measurements) = {sorted(found)}."
+        )
+
+
+def _new_plan(routes: Sequence[Route], sides: Sequence[Shapes]) -> Plan:
+    check_comparable((shape.num_modes, shape.num_measurements) for shape in _every_shape(sides))
+    chosen, work = _choose_routes(routes, sides)
+    remedy = "Use fewer rows or photons." if work.allowed else _remedy(routes, sides)
+    return Plan(routes, sides, chosen, replace(work, remedy=remedy))
+
+
+def _every_shape(sides: Sequence[Shapes]) -> list[BranchShape]:
+    return [shape for side in sides for shapes in side for shape in shapes]
+
+
+def _entries(sides: Sequence[Shapes]) -> int:
+    return sum(sides[0].values()) * sum(sides[-1].values())
+
+
+def _choose_routes(
+    routes: Sequence[Route], sides: Sequence[Shapes]
+) -> tuple[dict[int, Route], Work]:
+    """Branches that keep different numbers of photons never meet, so each number has its route."""
+    by_remaining: dict[int, list[Counter[BranchShape]]] = defaultdict(
+        lambda: [Counter() for _ in sides]
+    )
+    for index, side in enumerate(sides):
+        for shapes, count in side.items():
+            for shape in shapes:
+                by_remaining[shape.num_remaining][index][shape] += count
+    chosen, seconds, num_bytes = {}, 0.0, 0.0
+    for remaining, counts in by_remaining.items():
+        options = [(_route_work(route, counts), route) for route in routes]
+        work, chosen[remaining] = min(options, key=lambda o: (not o[0].allowed, o[0].seconds))
+        seconds, num_bytes = seconds + work.seconds, max(num_bytes, work.num_bytes)
+    matrices = 2 if any(route.estimates for route in routes) else 1
+    result = Work(costs.ENTRY_SECONDS * _entries(sides), 8.0 * matrices * _entries(sides))
+    return chosen, Work(seconds, num_bytes) + result
+
+
+def _route_work(route: Route, sides: Sequence[Counter[BranchShape]]) -> Work:
+    """Estimate one route's work, given how many branches of each shape the sides have."""
+    priced = [[(route.cost(shape), count) for shape, count in side.items()] for side in sides]
+    every = [item for side in priced for item in side]
+    counts = [side.total() for side in sides]
+    pair_seconds = sum(cost.pair_seconds * count for cost, count in every) / sum(counts)
+    if not math.isfinite(pair_seconds):
+        return Work(math.inf, 0.0)
+    row_bytes = max(cost.row_bytes for cost, _ in every)
+    rows_held = max(1.0, PREPARED_BYTES / max(1.0, row_bytes))
+    prepare = [sum((c.row_seconds + c.pair_seconds) * n for c, n in side) for side in priced]
+    # The columns are prepared again for each load of rows, unless they fit in one load.
+    passes = math.ceil(counts[0] / rows_held) if counts[-1] > rows_held else 1
+    if len(sides) == 1:
+        pairs = counts[0] * (counts[0] + route.block_rows) / 2
+        seconds = prepare[0] * (passes + 1) / 2
+    else:
+        pairs = min(counts) * max(*counts, route.block_rows)
+        seconds = prepare[0] + prepare[1] * passes
+    calls = 2 * len(sides[0]) * len(sides[-1])  # for the self-overlaps, and for the tiles
+    seconds += pair_seconds * pairs + every[0][0].batch_seconds * calls
+    held = row_bytes * min(sum(counts), 3 * rows_held)
+    return Work(saturate(seconds), held + max(cost.workspace_bytes for cost, _ in every))
+
+
+def _remedy(routes: Sequence[Route], sides: Sequence[Shapes]) -> str:
+    if not within_limits(0.0, 8.0 * _entries(sides)):
+        return "Pass fewer rows at a time, or use AdaptiveLinearOpticsNystroem."
+    if any(shape.transmittance is not None for shape in _every_shape(sides)):
+        return "Use fewer rows or photons, or fewer kinds of noise."
+    if _choose_routes(EXACT_ROUTES, sides)[1].allowed:
+        return 'The exact backend="native" can run it.'
+    if any(route.name == "gurvits" for route in routes):
+        return "Use fewer rows, or ask for less accuracy with GurvitsBackend(accuracy=...)."
+    return 'Use fewer rows or photons, or backend="gurvits", which estimates in polynomial time.'

@@ -1,0 +1,131 @@
+"""The work on each row alone: prepare its branches, and find Pr[p] and its self-overlap."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._runtime.limits import Work
+from .._runtime.memo import row_cache
+from .._runtime.tasks import row_slices, run_tasks
+from .._types import IntArray, RealArray
+from . import costs
+from .branches import Batch, Branches, BranchShape, matching
+from .exact import StateRoute
+from .plan import Plan
+from .routes import Route, aligned_overlaps, summed
+
+
+class RareOutcomeError(ValueError):
+    """An outcome is impossible, or too rare for its conditional state to be reliable."""
+
+    _route: Route | None = None  # the one that failed, since another may succeed
+
+
+def prepare(plan: Plan, batches: Sequence[Batch], name: str) -> Sequence[Batch]:
+    """Return the batches prepared for the plan's routes. Errors call their table `name`."""
+    if batches[0].self_overlaps is not None:
+        return batches
+    seconds = num_bytes = 0.0
+    for batch in batches:
+        cost = plan.row_cost(batch.shapes)
+        seconds += cost.row_seconds * len(batch.rows)
+        num_bytes += cost.row_bytes * len(batch.rows)
+
+    def compute() -> list[Batch]:
+        return [_prepare_batch(plan, batch, name) for batch in batches]
+
+    if seconds < costs.CACHE_SECONDS:
+        return compute()
+    key = plan.routes, [batch.shapes for batch in batches]
+    return row_cache.get(key, content(batches), num_bytes, compute)
+
+
+def content(batches: Sequence[Batch]) -> list[np.ndarray]:
+    """Return the arrays that, with their shapes, tell batches apart in the cache."""
+    return [a for batch in batches for a in (batch.rows, *(b.columns for b in batch.branches))]
+
+
+def reliable_states(batch: Batch, name: str) -> Batch:
+    """Return a batch with its unnormalised states and Pr[p], or raise `RareOutcomeError`."""
+    route = StateRoute()
+    routes: dict[int, Route] = {shape.num_remaining: route for shape in batch.shapes}
+    return _prepare_batch(Plan([route], [], routes, Work(0.0, 0.0)), batch, name)
+
+
+def _prepare_batch(plan: Plan, batch: Batch, name: str) -> Batch:
+    cost, count = plan.row_cost(batch.shapes), len(batch.rows)
+    # A row that is slow to prepare goes alone, unless the time is in its self-overlap, which
+    # shares its lanes with others. Tasks are made long enough to outweigh the calls in them.
+    slow = cost.row_seconds > max(0.02, 2 * cost.pair_seconds)
+    least = min(count, int(cost.batch_seconds / max(cost.row_seconds, 1e-12)))
+    multiple = (1 if slow else plan.block_rows) * (1 + least // plan.block_rows)
+    slices = row_slices(count, cost.row_seconds, multiple=multiple)
+    parts = [batch] if len(slices) == 1 else [batch.part(rows) for rows in slices]
+    prepared = run_tasks(
+        lambda part: _prepare_rows(plan, part, name),
+        parts,
+        cost.row_seconds * count,
+        threaded=plan.thread_safe,
+    )
+    return prepared[0] if len(prepared) == 1 else _joined(batch, prepared)
+
+
+def _prepare_rows(plan: Plan, batch: Batch, name: str) -> Batch:
+    routes = [plan.route(b.shape) for b in batch.branches]
+    branches = tuple(
+        Branches(b.shape, b.columns, route.prepare(b))
+        for route, b in zip(routes, batch.branches, strict=True)
+    )
+    total = probabilities = None
+    for i, j in matching(batch, batch):
+        term = aligned_overlaps(routes[i], branches[i], branches[j])
+        total = summed(total, term)
+        if i == j:
+            own = routes[i].probabilities(branches[i], term.value)
+            probabilities = own if probabilities is None else probabilities + own
+    assert total is not None
+    prepared = Batch(batch.rows, branches, probabilities, *total)
+    for route, own_branches in zip(routes, branches, strict=True):
+        _check_floor(route, own_branches, prepared, name)
+    return prepared
+
+
+def _joined(batch: Batch, parts: Sequence[Batch]) -> Batch:
+    """Put the prepared parts of a batch together again."""
+    branches = tuple(
+        Branches(b.shape, b.columns, np.concatenate([part.branches[i].prepared for part in parts]))
+        for i, b in enumerate(batch.branches)
+    )
+    figures = zip(*(part.figures for part in parts), strict=True)
+    return Batch(batch.rows, branches, *(None if f[0] is None else np.hstack(f) for f in figures))
+
+
+def _check_floor(route: Route, branches: Branches, batch: Batch, name: str) -> None:
+    if batch.self_overlaps.min() > route.highest_floor**2:
+        return
+    # Entries are divided by these roots, which with one ideal branch are Pr[p].
+    roots = np.sqrt(np.maximum(batch.self_overlaps, 0.0))
+    floors = route.probability_floor(branches)
+    check_probabilities(route, branches.shape, batch.rows, name, roots, floors)
+
+
+def check_probabilities(
+    route: Route,
+    shape: BranchShape,
+    rows: IntArray,
+    name: str,
+    probabilities: RealArray,
+    floors: RealArray | float,
+) -> None:
+    """Refuse the first of the `rows` of table `name` whose Pr[p] is not above its floor."""
+    if (reliable := probabilities > floors).all():
+        return
+    index = int(reliable.argmin())
+    error = RareOutcomeError(
+        f"In row {rows[index]} of {name}, the outcome {shape.outcome} has probability "
+        f"{probabilities[index]:.3g}. It is impossible, or too rare for a reliable result: the "
+        f'"{route.name}" route needs more than {np.broadcast_to(floors, len(rows))[index]:.3g}. '
+        f"{route.rare_remedy}"
+    )
+    error._route = route
+    raise error

@@ -1,0 +1,183 @@
+"""What the kernels share: their weights, their parameters and the way they read rows."""
+
+import copy
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from qiskit.circuit import Parameter, ParameterVector
+from qiskit_machine_learning.kernels import TrainableKernel
+from sklearn.base import BaseEstimator
+
+from .._checks import as_reals, as_vector, check_columns, column_names
+from .._runtime.limits import Work
+from .._runtime.saving import Versioned
+from .._types import Gradients, RealArray
+from ..backends import get_backend
+from ..feature_maps import FeatureMap
+from ..feature_maps.base import checked_map
+from ..optics.noise import Noise
+
+Objective = Callable[[RealArray], tuple[float, RealArray]]
+PullBack = Callable[[ArrayLike], Gradients]
+
+
+class PhotonicKernel(Versioned, TrainableKernel, BaseEstimator):
+    """A Qiskit kernel on a photonic feature map, whose weights are its training parameters."""
+
+    # Qiskit's base class has these two as read-only properties, and a grid search sets them.
+    feature_map: FeatureMap = None  # type: ignore[assignment]
+    enforce_psd = True
+
+    @abstractmethod
+    def evaluate(self, x_vec: ArrayLike, y_vec: ArrayLike | None = None) -> RealArray:
+        """Return the kernel between each row of `x_vec` and each row of `y_vec`."""
+
+    @abstractmethod
+    def vjp(
+        self,
+        x_vec: ArrayLike,
+        y_vec: ArrayLike | None = None,
+        *,
+        by_rows: bool = True,
+        by_weights: bool = True,
+    ) -> tuple[RealArray, PullBack]:
+        """Return the matrix K, and a function from dL/dK to the `Gradients` of any loss L."""
+
+    def __call__(self, x_vec: ArrayLike, y_vec: ArrayLike | None = None) -> RealArray | float:
+        """Act as a scikit-learn kernel: a matrix for two tables, and a number for two rows."""
+        matrix = self.evaluate(x_vec, y_vec)
+        rows_only = matrix.size == 1 and np.ndim(x_vec) == 1 and np.ndim(y_vec) == 1  # type: ignore[arg-type]
+        return matrix.item() if rows_only else matrix
+
+    @property
+    def num_features(self) -> int:
+        """The number of features in a row."""
+        return self.feature_map.feature_dimension
+
+    @property
+    def training_parameters(self) -> ParameterVector:
+        """A Qiskit parameter for each of the feature map's weights that is not frozen."""
+        count, vector = self.num_training_parameters, self.__dict__.get("_parameters")
+        if vector is None or len(vector) != count:
+            vector = self._parameters = ParameterVector("w", count)
+        return vector
+
+    @property
+    def num_training_parameters(self) -> int:
+        """The number of weights that are not frozen."""
+        return int(self.feature_map.trainable.sum())
+
+    @property
+    def parameter_values(self) -> RealArray:
+        """The values of `training_parameters`. They are bound from the start."""
+        return self.feature_map.weight_values[self.feature_map.trainable]
+
+    @property
+    def parameter_names(self) -> list[str]:
+        """The feature map's name for each of `training_parameters`."""
+        names = self.feature_map.weight_names
+        return [names[index] for index in np.flatnonzero(self.feature_map.trainable)]
+
+    def assign_training_parameters(
+        self, parameter_values: Mapping[Parameter | str, float] | ArrayLike
+    ) -> None:
+        """Set all training parameters from a sequence, or some of them from a mapping.
+
+        Its keys are `training_parameters` or `parameter_names`. The kernel takes its own copy of
+        the feature map, so other users of the map are unaffected.
+        """
+        weights, trainable = self.feature_map.weight_values, self.feature_map.trainable
+        places = np.flatnonzero(trainable)
+        if isinstance(parameter_values, Mapping):
+            places = places[self._positions(list(parameter_values))]
+            parameter_values = list(parameter_values.values())
+        weights[places] = as_vector(parameter_values, "parameter_values", len(places))
+        if len(places):
+            self.feature_map = self.feature_map.with_weights(weights)
+
+    def differentiate(self, x_vec: ArrayLike, objective: Objective) -> tuple[float, RealArray]:
+        """Return any loss of the training matrix, and its gradient by `training_parameters`.
+
+        `objective` maps the matrix K to the loss and the array dL/dK. See also `vjp`.
+        """
+        return self._differentiate(x_vec, lambda matrix: objective(matrix.copy()))
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, nested ones too. If any is refused, none is changed."""
+        trial = copy.copy(self)
+        # A nested change goes to a copy, since other kernels may share the object.
+        for owner in {name.partition("__")[0] for name in params if "__" in name}:
+            if owner in self.get_params(deep=False):
+                part = _with_parameters(owner, params.pop(owner, getattr(self, owner)))
+                setattr(trial, owner, copy.copy(part))
+        BaseEstimator.set_params(trial, **params)._check()
+        self.__dict__.update(trial.__dict__)
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            name: value for name, value in super().__getstate__().items() if name != "_parameters"
+        }
+
+    @abstractmethod
+    def _check(self) -> None:
+        """Refuse parameters that are wrong, alone or together."""
+
+    @abstractmethod
+    def _work(self, x: RealArray, y: RealArray | None = None, backward: bool = False) -> Work:
+        """Estimate one whole call on checked rows: `evaluate`, or `vjp` and its pull-back."""
+
+    def _differentiate(self, x_vec: ArrayLike, objective: Objective) -> tuple[float, RealArray]:
+        """Differentiate an objective that leaves K unchanged."""
+        matrix, pull_back = self.vjp(x_vec, by_rows=False)
+        value, d_matrix = objective(matrix)
+        return float(value), pull_back(d_matrix).weights[self.feature_map.trainable]
+
+    def _positions(self, keys: list[Any]) -> list[int]:
+        # By text, so that the parameters of a clone or of a saved kernel serve too.
+        parameters = {str(parameter): i for i, parameter in enumerate(self.training_parameters)}
+        names = {name: i for i, name in enumerate(self.parameter_names)}
+        positions = []
+        for key in keys:
+            known = {**parameters, **names} if isinstance(key, str) else parameters
+            if str(key) not in known:
+                raise ValueError(
+                    f"{key!r} is not one of this kernel's training_parameters or parameter_names."
+                )
+            positions.append(known[str(key)])
+        return positions
+
+    def _rows(
+        self, x_vec: ArrayLike, y_vec: ArrayLike | None, merge: bool = True
+    ) -> tuple[RealArray, RealArray | None]:
+        """Check both tables. If `merge`, the second comes back as None if it is the first again."""
+        x = self.feature_map.checked_rows(x_vec, "x_vec")
+        if y_vec is None or (merge and y_vec is x_vec):
+            return x, None
+        check_columns(x_vec, "x_vec", column_names(y_vec), "y_vec")
+        y = self.feature_map.checked_rows(y_vec, "y_vec")
+        return x, None if merge and np.array_equal(x, y) else y
+
+
+def checked_derivative(d_matrix: ArrayLike, shape: tuple[int, ...]) -> RealArray:
+    """Return a user's dL/dK as a clean array of K's shape."""
+    derivative = as_reals(d_matrix, "dL/dK")
+    if derivative.shape != shape:
+        raise ValueError(f"dL/dK has shape {derivative.shape}. Give it K's shape, {shape}.")
+    return derivative
+
+
+def _with_parameters(owner: str, value: Any) -> Any:
+    """Return the object whose parameters a name such as ``noise__g2`` reaches."""
+    if owner == "backend":
+        return get_backend(value)
+    if owner == "feature_map":
+        return checked_map(value)
+    if owner == "noise" and value is None:
+        return Noise()
+    if not hasattr(value, "set_params"):
+        raise ValueError(f"{owner}={value!r} has no parameters of its own. Set {owner} itself.")
+    return value
