@@ -11,15 +11,18 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from .._types import ComplexArray, RealArray
 from .jit import compiled, inner
 
-WIDTH = 8 if binding.get_host_cpu_features().get("avx512f") else 4
+# numba files cached code under the features of its target, which NUMBA_CPU_NAME can set apart from
+# the host's. WIDTH is compiled into that code, so it must follow the same features.
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+WIDTH = 8 if "+avx512f" in _FEATURES.split(",") else 4
 
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _PAIR = ir.LiteralStructType([_VECTOR, _VECTOR])
@@ -117,11 +120,14 @@ def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
 
 @_operation
 def store(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
-    """Write an entry of a lane matrix."""
+    """Write an entry of a lane matrix, or the first lane to an entry of a complex matrix."""
 
     def emit(context: Any, builder: Any, __: Any, args: Any) -> Any:
-        pointers = _addresses(context, builder, matrix, args, _VECTOR)
-        for part, pointer in zip(_split(builder, args[3]), pointers, strict=True):
+        parts = _split(builder, args[3])
+        if matrix.ndim == 2:
+            parts = [builder.extract_element(part, ir.IntType(32)(0)) for part in parts]
+        pointers = _addresses(context, builder, matrix, args, parts[0].type)
+        for part, pointer in zip(parts, pointers, strict=True):
             builder.store(part, pointer, align=8)
         return context.get_dummy_value()
 

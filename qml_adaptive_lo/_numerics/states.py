@@ -2,7 +2,10 @@
 
 A photon entering by column u multiplies the state's polynomial by sum_i u_i a_i^dagger. The table
 of coefficients has a row for each pattern of detections that does not overshoot the outcome, and
-a column for each state of the remaining modes.
+a column for each state of the remaining modes, with any number of photons (a node of the ladder).
+
+The table is a lane matrix, so `WIDTH` branches are built at once. Where that would waste memory,
+the same code runs on a complex matrix, for one branch at a time.
 """
 
 import math
@@ -10,9 +13,19 @@ from typing import Any
 
 import numpy as np
 
-from .._types import ComplexArray, Counts, IntArray
+from .._types import ComplexArray, Counts, IntArray, RealArray
 from .fock import ladder, log_factorial
-from .jit import compiled, inner
+from .jit import compiled
+from .lanes import WIDTH, add, constant, from_lanes, lane_zeros, load, multiply_add, store, to_lanes
+
+CACHED_TABLE_BYTES = 2**20  # a lane table this small stays in cache, so empty lanes cost little
+MOST_LANE_BYTES = 2**27  # holds 8 photons in 16 modes, whose states are 8 MB each
+
+
+def table_bytes(entries: float, count: int = WIDTH) -> float:
+    """Return the size of the table for `count` branches, if each needs this many `entries`."""
+    most = MOST_LANE_BYTES if 2 * count >= WIDTH else CACHED_TABLE_BYTES
+    return 16 * entries * (WIDTH if 16 * entries * WIDTH <= most else 1)
 
 
 class StateBuilder:
@@ -20,98 +33,147 @@ class StateBuilder:
 
     def __init__(self, input_state: Counts, outcome: Counts) -> None:
         starts, up, roots = ladder(len(input_state) - len(outcome), sum(input_state) - sum(outcome))
-        self._tables = (np.array(outcome, dtype=np.int64), starts, up)
-        self._shape = (math.prod(count + 1 for count in outcome), starts[-1])
+        self._steps = (*_detections(outcome), starts, up)
+        self._shape = (math.prod(count + 1 for count in outcome), int(starts[-1]))
         self._norms = roots * math.exp((log_factorial(outcome) - log_factorial(input_state)) / 2)
 
     def states(self, columns: ComplexArray) -> ComplexArray:
         """Map (count, modes, photons) columns to (count, dimension) amplitudes."""
         out = np.empty((len(columns), len(self._norms)), dtype=np.complex128)
-        _states(columns, self._tables, self._norms, np.empty(self._shape, np.complex128), out)
+        _forward(*self._operands(columns), out, None)
+        return out
+
+    def probabilities(self, columns: ComplexArray) -> RealArray:
+        """Return the squared moduli of `states`, without storing the states."""
+        out = np.empty((len(columns), len(self._norms)))
+        _forward(*self._operands(columns), None, out)
         return out
 
     def pull_back(self, columns: ComplexArray, d_states: ComplexArray) -> ComplexArray:
         """Turn derivatives by the conjugate states into derivatives by the conjugate columns."""
-        out = np.zeros_like(columns)
-        work = np.empty((2, *self._shape), dtype=np.complex128)
-        _pull_back(columns, self._tables, d_states * self._norms, work, out)
-        return out
+        return self._adjoint(columns, np.require(d_states, np.complex128, ["C", "W"]), None)
+
+    def probabilities_vjp(self, columns: ComplexArray, d_probabilities: RealArray) -> ComplexArray:
+        """Turn derivatives by `probabilities` into derivatives by the conjugate columns."""
+        return self._adjoint(columns, None, np.require(d_probabilities, np.float64, ["C", "W"]))
+
+    def _adjoint(self, columns: ComplexArray, d_states: Any, d_probabilities: Any) -> ComplexArray:
+        operands = self._operands(columns)
+        out = np.zeros_like(operands[0])
+        _backward(*operands, d_states, d_probabilities, out)
+        return (out if np.iscomplexobj(out) else from_lanes(out, len(columns))).conj()
+
+    def _operands(self, columns: ComplexArray) -> tuple[Any, ...]:
+        """Lay out the columns and a table. `top` shows the final state's entries as real lanes."""
+        entries = math.prod(self._shape)
+        table: np.ndarray
+        if table_bytes(entries, len(columns)) > 16 * entries:
+            packed, table = to_lanes(columns), lane_zeros(*self._shape, allocate=np.empty)
+        else:
+            packed = np.require(columns, np.complex128, ["C", "W"])
+            table = np.empty(self._shape, dtype=np.complex128)
+        last = table[-1].view(np.float64).reshape(self._shape[1], 2, -1)
+        top = last[len(last) - len(self._norms) :]
+        return packed, len(columns), (self._steps, table, top, self._norms)
 
 
-@inner
-def _detected(pattern: int, outcome: IntArray) -> int:
-    """Count the photons in a pattern, which is a number with digits up to the outcome's."""
-    total = 0
-    for count in outcome:
-        total += pattern % (count + 1)
-        pattern //= count + 1
-    return total
+def _detections(outcome: Counts) -> tuple[IntArray, IntArray, IntArray, IntArray]:
+    """Number the patterns of detections, from none to the whole outcome.
+
+    Returns the detectors that fire, the photons in each pattern, and for each pattern and detector
+    the pattern with one photon fewer there and the one with one more, or -1 if there is none.
+    """
+    firing = np.flatnonzero(outcome)
+    sizes = np.array(outcome, dtype=np.int64)[firing] + 1
+    strides, patterns = sizes.cumprod() // sizes, np.arange(sizes.prod())[:, None]
+    counts = patterns // strides % sizes
+    fewer = np.where(counts > 0, patterns - strides, -1)
+    more = np.where(counts + 1 < sizes, patterns + strides, -1)
+    return firing, counts.sum(axis=1), fewer, more
 
 
 @compiled
-def _expand(u: ComplexArray, tables: Any, table: ComplexArray) -> None:
-    outcome, starts, up = tables
-    measured, remaining = len(outcome), len(starts) - 2
-    table.fill(0)
-    table[0, 0] = 1
+def _expand(u: Any, steps: Any, table: Any, photons: int) -> None:
+    """Fill the part of the table that the first `photons` columns of `u` reach."""
+    firing, detected, fewer, _, starts, up = steps
+    modes = up.shape[1]
+    measured = len(u) - modes
     for pattern in range(len(table)):
-        detected = _detected(pattern, outcome)
-        for level in range(remaining + 1):
-            photon, first, last = detected + level, starts[level], starts[level + 1]
-            if level < remaining:
-                for mode in range(up.shape[1]):
-                    factor = u[measured + mode, photon]
-                    for node in range(np.uint64(first), np.uint64(last)):
-                        table[pattern, np.uint32(up[node, mode])] += factor * table[pattern, node]
-            stride = 1
-            for mode in range(measured):
-                if pattern // stride % (outcome[mode] + 1) < outcome[mode]:
-                    factor = u[mode, photon]
-                    for node in range(np.uint64(first), np.uint64(last)):
-                        table[pattern + stride, node] += factor * table[pattern, node]
-                stride *= outcome[mode] + 1
+        for level in range(min(len(starts) - 1, photons + 1 - detected[pattern])):
+            photon = detected[pattern] + level - 1  # the last to arrive
+            for node in range(starts[level], starts[level + 1]):  # it is detected
+                total = constant(1.0 if photon < 0 else 0.0)
+                for i in range(len(firing)):
+                    if fewer[pattern, i] >= 0:
+                        before = load(table, fewer[pattern, i], node)
+                        total = multiply_add(load(u, firing[i], photon), before, total)
+                store(table, pattern, node, total)
+            for node in range(starts[max(level - 1, 0)], starts[level]):  # or it stays
+                before = load(table, pattern, node)
+                for mode in range(modes):
+                    child, factor = up[node, mode], load(u, measured + mode, photon)
+                    total = multiply_add(factor, before, load(table, pattern, child))
+                    store(table, pattern, child, total)
 
 
 @compiled
-def _states(
-    columns: ComplexArray, tables: Any, norms: Any, table: ComplexArray, out: ComplexArray
-) -> None:
-    top = table.shape[1] - len(norms)
-    for row in range(len(columns)):
-        _expand(columns[row], tables, table)
-        for index in range(len(norms)):
-            out[row, index] = norms[index] * table[-1, top + index]
+def _contract(u: Any, steps: Any, table: Any, d_u: Any) -> None:
+    """Run `_expand` backwards, and add the derivatives by `u` to `d_u`.
+
+    On entry, the coefficients of the final state have been replaced by the derivatives by them.
+    The others are replaced in turn, so no second table is needed.
+    """
+    firing, detected, _, more, starts, up = steps
+    modes, remaining = up.shape[1], len(starts) - 2
+    measured = len(u) - modes
+    for pattern in range(len(table) - 1, -1, -1):
+        for level in range(remaining - (pattern == len(table) - 1), -1, -1):
+            photon = detected[pattern] + level  # the next to arrive
+            for node in range(starts[level], starts[level + 1]):
+                value, total = load(table, pattern, node), constant(0.0)
+                for i in range(len(firing)):
+                    if more[pattern, i] >= 0:
+                        after = load(table, more[pattern, i], node)
+                        total = multiply_add(load(u, firing[i], photon), after, total)
+                        add(d_u, firing[i], photon, value * after)
+                for mode in range(modes if level < remaining else 0):
+                    after = load(table, pattern, up[node, mode])
+                    total = multiply_add(load(u, measured + mode, photon), after, total)
+                    add(d_u, measured + mode, photon, value * after)
+                store(table, pattern, node, total)
 
 
 @compiled
-def _pull_back(
-    columns: ComplexArray, tables: Any, d_top: ComplexArray, work: ComplexArray, out: ComplexArray
+def _forward(columns: Any, count: int, work: Any, states: Any, squares: Any) -> None:
+    """Fill whichever of `states` and `squares` is not None."""
+    steps, table, top, norms = work
+    for panel in range(len(columns)):
+        _expand(columns[panel], steps, table, columns.shape[2])
+        first = panel * top.shape[2]
+        for i in range(len(norms)):
+            for lane in range(min(top.shape[2], count - first)):
+                real, imag = norms[i] * top[i, 0, lane], norms[i] * top[i, 1, lane]
+                if states is not None:
+                    states[np.uint64(first + lane), i] = complex(real, imag)
+                if squares is not None:
+                    squares[np.uint64(first + lane), i] = real * real + imag * imag
+
+
+@compiled
+def _backward(
+    columns: Any, count: int, work: Any, d_states: Any, d_squares: Any, d_columns: Any
 ) -> None:
-    outcome, starts, up = tables
-    measured, remaining = len(outcome), len(starts) - 2
-    table, slope = work[0], work[1]
-    for row in range(len(columns)):
-        u = columns[row]
-        _expand(u, tables, table)
-        slope.fill(0)
-        for index in range(d_top.shape[1]):
-            slope[-1, starts[remaining] + index] = d_top[row, index]
-        for pattern in range(len(table) - 1, -1, -1):
-            detected = _detected(pattern, outcome)
-            for level in range(remaining, -1, -1):
-                photon, stride = detected + level, 1
-                for mode in range(len(u)):
-                    if mode < measured:
-                        child, full = pattern + stride, outcome[mode]
-                        possible = pattern // stride % (full + 1) < full
-                        stride *= full + 1
-                    else:
-                        child, possible = pattern, level < remaining
-                    if not possible:
-                        continue
-                    factor, total = u[mode, photon].conjugate(), 0j
-                    for node in range(starts[level], starts[level + 1]):
-                        above = slope[child, node if mode < measured else up[node, mode - measured]]
-                        slope[pattern, node] += factor * above
-                        total += table[pattern, node].conjugate() * above
-                    out[row, mode, photon] += total
+    """Find the derivatives by the columns, from whichever derivative is not None."""
+    steps, table, top, norms = work
+    for panel in range(len(columns)):
+        _expand(columns[panel], steps, table, columns.shape[2] - (d_squares is None))
+        for i in range(len(norms)):
+            for lane in range(top.shape[2]):
+                row = np.uint64(min(panel * top.shape[2] + lane, count - 1))
+                if d_states is not None:
+                    factor, real, imag = norms[i], d_states[row, i].real, d_states[row, i].imag
+                if d_squares is not None:
+                    factor = norms[i] * norms[i] * d_squares[row, i]
+                    real, imag = top[i, 0, lane], top[i, 1, lane]
+                top[i, 0, lane], top[i, 1, lane] = factor * real, -factor * imag
+        _contract(columns[panel], steps, table, d_columns[panel])
