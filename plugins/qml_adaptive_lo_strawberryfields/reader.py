@@ -1,62 +1,56 @@
-"""From a Strawberry Fields program to an adaptive interferometer."""
+"""From Strawberry Fields programs to circuits, for `from_program` and `ProgramFeatureMap` alike."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+import reprlib
+from collections.abc import Mapping, Sequence
 from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from qml_adaptive_lo import AdaptiveInterferometer, beam_splitter, mzi, phase_shifter
-from qml_adaptive_lo.backends import ComplexArray
+from qml_adaptive_lo import AdaptiveInterferometer
+from qml_adaptive_lo.backends import ComplexArray, as_integer
+from qml_adaptive_lo.feature_maps.circuit import Circuit, CircuitBuilder
+from qml_adaptive_lo.feature_maps.expressions import (
+    Expression,
+    count_name,
+    count_symbol,
+    function_of,
+    variable_names,
+)
 
+from . import operations
 from .loader import import_strawberryfields
 
-# Each gate's documented matrix, from its parameters. The Fock engine departs from MZgate's: it
-# skips the gate when the first angle is 0, and takes ".H" to mean negating that angle.
-_MATRICES: dict[str, Callable[..., ComplexArray]] = {
-    "Rgate": phase_shifter,
-    "Fouriergate": phase_shifter,
-    "BSgate": beam_splitter,
-    "MZgate": mzi,
-    "sMZgate": lambda first, second: -1j * np.exp(1j * second) * mzi(first - second),
-    "Interferometer": partial(np.array, dtype=np.complex128),
-}
 
+class _Command(NamedTuple):
+    """An operation in its place."""
 
-class _Gate(NamedTuple):
-    """A gate whose angles may be expressions in the counts."""
-
+    operation: Any
     name: str
-    parameters: list[Any]
-    inverted: bool
     modes: list[int]
-    where: str
-
-    def matrix(self, counts: Mapping[str, int]) -> ComplexArray:
-        """Return the unitary, given the counts under their names q0, q1, ..."""
-        values = [_evaluate(parameter, counts) for parameter in self.parameters]
-        try:
-            matrix = _MATRICES[self.name](*values)
-        except ValueError as error:
-            raise ValueError(f"{self.where} has an unusable angle: {error}") from None
-        return matrix.conj().T if self.inverted else matrix
+    where: str  # how errors refer to it
 
 
-def from_program(program: Any, args: Mapping[str, float] | None = None) -> AdaptiveInterferometer:
+def from_program(program: Any, args: Mapping[Any, float] | None = None) -> AdaptiveInterferometer:
     """Read a Program as an adaptive interferometer (Eq. 13), without running or changing it.
+
+    For a feature map, `ProgramFeatureMap` is far faster than calling this for each row.
 
     Parameters
     ----------
-    program : strawberryfields.Program
-        It may hold ``Fock`` and ``Vacuum`` on modes not yet used, the passive gates ``Rgate``,
-        ``Fouriergate``, ``BSgate``, ``MZgate``, ``sMZgate`` and ``Interferometer``, and
-        ``MeasureFock``. Angles may depend on earlier counts through ``q[i].par``. Every measurement
-        becomes an adaptive one, so leave out the final read-out. ``select=`` is not kept: an
-        outcome is given to the feature map or to the circuit's methods.
+    program : strawberryfields.Program, or a list of successive ones
+        It may hold number states on modes not yet used, passive gates and ``MeasureFock``. Angles
+        may depend on earlier counts through ``q[i].par``. If every mode is measured, the
+        measurements after the last gate are the read-out, and are left out. After a measurement
+        with ``select=``, the circuit refuses any other count.
     args : mapping, optional
-        A number for the name of each free parameter, as for ``Engine.run``.
+        A number for each free parameter, or for its name, as for ``Engine.run``.
+
+    Returns
+    -------
+    AdaptiveInterferometer
 
     Raises
     ------
@@ -75,112 +69,213 @@ def from_program(program: Any, args: Mapping[str, float] | None = None) -> Adapt
     >>> from_program(program, {"x": 0.7})
     <AdaptiveInterferometer: 2 photons in 3 modes, measuring (0,)>
     """
-    if type(program) is not import_strawberryfields().Program:
+    declared = {name for segment in _segments(program) for name in segment.free_params}
+    values = _checked_args(args, sorted(declared))
+    circuit = read_program(program, values)
+    counts = set(map(count_name, circuit.measured_modes))
+    if missing := sorted(variable_names(circuit.expressions) - counts - set(values)):
         raise ValueError(
-            f"program must be a strawberryfields.Program; got {type(program).__name__}. "
-            "Read Blackbird text with strawberryfields.io.loads first."
+            f"The program has the free parameter {missing[0]!r}. Give its value, as in "
+            f"from_program(program, args={{{missing[0]!r}: 0.5}})."
         )
-    values = _checked_args(args, list(program.free_params))
-    input_state, used = [0] * len(program.reg_refs), set[int]()
-    measured: list[int] = []
-    stages: list[list[_Gate]] = [[]]
-    for index, command in enumerate(program.circuit):
-        operation, modes = command.op, [register.ind for register in command.reg]
-        name = type(operation).__name__
-        where = f"{name.lstrip('_')} on modes {modes} (command {index} of the program)"
-        if name not in ("Fock", "Vacuum", "MeasureFock", *_MATRICES):
-            raise ValueError(
-                f"{where} is not adaptive linear optics. Use only Fock, Vacuum, "
-                f"{', '.join(_MATRICES)} and MeasureFock."
-            )
-        if set(modes) & set(measured):
+    stages: list[Any] = []
+    for level in range(len(circuit.stages)):
+        stage = partial(_stage, circuit, values)
+        used = variable_names([circuit.expressions[i] for i in _angles_of(circuit, level)])
+        adaptive = used & counts or level - 1 in circuit.heralds
+        stages.append(stage if adaptive else stage((0,) * level))
+    return AdaptiveInterferometer(stages, circuit.input_state or (), circuit.measured_modes)
+
+
+def read_program(program: Any, args: Mapping[str, float]) -> Circuit:
+    """Return a program's circuit. Its angles stay open: `args` settle only photon numbers."""
+    segments = _segments(program)
+    commands = _commands(segments)
+    builder = CircuitBuilder(len(segments[-1].reg_refs))
+    first_read_out = _first_read_out(commands, builder.num_modes)
+    input_state = [0] * builder.num_modes
+    used, measured = set[int](), set[int]()
+    for index, command in enumerate(commands):
+        operation, name, modes, where = command
+        if name == "_New_modes" or (name == "_Delete" and measured.issuperset(modes)):
+            continue  # new modes hold the vacuum, and so do measured ones
+        if name not in (*operations.PREPARATIONS, *operations.GATES, "MeasureFock"):
+            raise operations.refusal(name, where)
+        if measured.intersection(modes):
             raise ValueError(f"{where} acts on a measured mode. Give it a fresh mode instead.")
-        parameters = [_bind(value, values, measured, where) for value in operation.p]
-        if name == "MeasureFock":
-            if np.any(operation.dark_counts):
-                raise ValueError(f"{where} has dark_counts, but detectors are ideal. Remove them.")
-            measured += modes
-            stages += [[] for _ in modes]
-        elif name in _MATRICES:
-            inverted = getattr(operation, "dagger", False)
-            stages[-1].append(_Gate(name, parameters, inverted, modes, where))
-        elif modes[0] in used or any(map(_symbols, parameters)):
-            raise ValueError(
-                f"{where} is not a fixed input. Prepare each mode once, before anything acts on "
-                "it, with a number of photons that depends on no measurement."
-            )
-        else:
-            input_state[modes[0]] = _evaluate(parameters[0], {}) if parameters else 0
+        if name in operations.PREPARATIONS:
+            for mode, count in zip(modes, _prepared(command, used, args), strict=True):
+                input_state[mode] = count
+            continue
         used.update(modes)
-    return AdaptiveInterferometer(
-        [_stage(gates, len(input_state), measured[:level]) for level, gates in enumerate(stages)],
-        input_state,
-        measured,
-    )
+        if name == "MeasureFock":
+            measured.update(modes)
+            for mode, select in zip(modes, _selected(command), strict=True):
+                if select is not None or index < first_read_out:
+                    builder.measure(mode, select)
+        elif name in operations.MATRIX_GATES:
+            builder.unitary(operations.matrix_of(operation, where), modes, where)
+        else:
+            try:
+                angles = [_angle(value, builder.measured_modes) for value in operation.p]
+                operations.add_angle_gate(builder, operation, angles, modes)
+            except ValueError as error:
+                raise ValueError(f"{where} has an unusable angle. {error}") from None
+    return builder.finish(input_state)
 
 
-def _checked_args(args: Any, names: list[str]) -> Mapping[str, float]:
-    args = {} if args is None else args
-    if not isinstance(args, Mapping) or not all(
-        name in names and isinstance(value, Real) and math.isfinite(value)
-        for name, value in args.items()
+def _segments(program: Any) -> Sequence[Any]:
+    """Return the programs that the engine would run one after another."""
+    sf = import_strawberryfields()
+    segments = program if isinstance(program, list | tuple) and program else [program]
+    for segment in segments:
+        if isinstance(segment, sf.TDMProgram):
+            raise ValueError(
+                "program is a TDMProgram, whose modes are reused in each time bin. Write a Program "
+                "that gives each time bin a mode of its own."
+            )
+        if not isinstance(segment, sf.Program):
+            raise ValueError(
+                "program must be a strawberryfields.Program, or a list of them; got "
+                f"{type(segment).__name__}. Read Blackbird or XIR text with "
+                "strawberryfields.io.loads first."
+            )
+    return segments
+
+
+def _commands(segments: Sequence[Any]) -> list[_Command]:
+    """Join the segments' commands, and check that each segment starts where the last ended."""
+    commands: list[_Command] = []
+    for number, segment in enumerate(segments):
+        label = "the program" if len(segments) == 1 else f"program[{number}]"
+        if number and not segment.can_follow(segments[number - 1]):
+            raise ValueError(
+                f"{label} does not start with the modes that program[{number - 1}] ends with. "
+                "Make each segment as Program(previous)."
+            )
+        # Program(parent) keeps no link to its parent, but notes which modes that had left idle.
+        inherited = set(segment.init_reg_refs) - segment.init_unused_indices
+        if not inherited <= {mode for command in commands for mode in command.modes}:
+            raise ValueError(
+                f"The commands before {label} are missing: it was made as Program(parent). Pass "
+                "all the segments in order, as in [parent, program]."
+            )
+        for index, command in enumerate(segment.circuit):
+            name, modes = type(command.op).__name__, [register.ind for register in command.reg]
+            where = f"{name.lstrip('_')} on modes {modes} (command {index} of {label})"
+            commands.append(_Command(command.op, name, modes, where))
+    return commands
+
+
+def _first_read_out(commands: Sequence[_Command], num_modes: int) -> int:
+    """Return the position from which measurements are the read-out of the final state."""
+    measured = {mode for one in commands if one.name == "MeasureFock" for mode in one.modes}
+    if len(measured) < num_modes:
+        return len(commands)
+    return max((i + 1 for i, one in enumerate(commands) if one.name in operations.GATES), default=0)
+
+
+def _prepared(command: _Command, used: set[int], args: Mapping[str, float]) -> Sequence[int]:
+    """Return the photons that a preparation puts in each of its modes."""
+    operation, name, modes, where = command
+    count = operation.p[0] if name == "Fock" else 0
+    symbols = getattr(count, "free_symbols", set())
+    if (
+        used.intersection(modes)
+        or operation.measurement_deps
+        or {s.name for s in symbols} - {*args}
     ):
         raise ValueError(
-            f"args must map names of the program's free parameters, {names}, to finite real "
-            f"numbers; got {args!r}."
+            f"{where} is not a fixed input. Prepare each mode before any gate acts on it, with a "
+            "number of photons that depends on no measurement, feature or weight."
         )
-    return {name: float(value) for name, value in args.items()}
+    if name in ("Ket", "DensityMatrix"):
+        return operations.number_state(operation, len(modes), where)
+    if symbols:
+        count = float(count.xreplace({symbol: args[symbol.name] for symbol in symbols}))
+    return [as_integer(count, f"The photon count of {where}")]
 
 
-def _symbols(parameter: Any) -> set[Any]:
-    return getattr(parameter, "free_symbols", set())
+def _selected(command: _Command) -> Sequence[int | None]:
+    """Return the count that a ``MeasureFock`` post-selects in each of its modes, or None."""
+    operation, _, modes, where = command
+    if np.any(operation.dark_counts):
+        raise ValueError(
+            f"{where} has dark_counts. Remove them, and give noise=Noise(dark_counts=...)."
+        )
+    if operation.select is None:
+        return [None] * len(modes)
+    counts = np.ravel(operation.select).tolist()
+    if len(counts) != len(modes):
+        raise ValueError(f"{where} has select={counts}. Give one count for each of its modes.")
+    return [as_integer(count, f"Each count that {where} selects") for count in counts]
 
 
-def _bind(parameter: Any, args: Mapping[str, float], measured: Sequence[int], where: str) -> Any:
-    """Put in the free parameters, and check that only earlier counts are left.
+def _angle(value: Any, measured: Sequence[int]) -> Any:
+    """Return a float, or an expression in free parameters and in the builder's count symbols.
 
     Symbols are read by name. SymPy shares them between programs, and so the values and registers
     that Strawberry Fields stores on them may be those of another program.
     """
-    free = {}
-    for symbol in _symbols(parameter):
-        if isinstance(symbol, import_strawberryfields().parameters.MeasuredParameter):
-            if symbol.name not in map(_count_name, measured):
-                raise ValueError(f"{where} uses {symbol} before it is measured. Measure it first.")
-        elif symbol.name in args:
-            free[symbol] = args[symbol.name]
-        else:
-            raise ValueError(
-                f"{where} has the free parameter {symbol.name!r}. Give its value, as in "
-                f"from_program(program, args={{{symbol.name!r}: 0.5}})."
-            )
-    return parameter.xreplace(free) if free else parameter
+    if not hasattr(value, "free_symbols"):
+        if np.ndim(value) or np.asarray(value).dtype.kind not in "biuf":
+            raise ValueError(f"Give one real number or expression; got {reprlib.repr(value)}.")
+        return float(value)
+    measured_parameter, counts = import_strawberryfields().parameters.MeasuredParameter, {}
+    for symbol in value.free_symbols:
+        if isinstance(symbol, measured_parameter):
+            mode = int(symbol.name.removeprefix("q"))
+            if mode not in measured:
+                raise ValueError(f"It uses {symbol.name} before it is measured. Measure it first.")
+            counts[symbol] = count_symbol(mode)
+    return value.xreplace(counts)
 
 
-def _count_name(mode: int) -> str:
-    return f"q{mode}"
+def _checked_args(args: Any, names: list[str]) -> dict[str, float]:
+    """Return the values by name."""
+    args = {} if args is None else args
+    if isinstance(args, Mapping):
+        values = {getattr(key, "name", key): value for key, value in args.items()}
+        if len(values) == len(args) and all(
+            name in names and isinstance(value, Real) and math.isfinite(value)
+            for name, value in values.items()
+        ):
+            return {name: float(value) for name, value in values.items()}
+    raise ValueError(
+        f"args must map the program's free parameters, {reprlib.repr(names)}, each once, to finite "
+        f"real numbers; got {reprlib.repr(args)}."
+    )
 
 
-def _evaluate(parameter: Any, counts: Mapping[str, int]) -> Any:
-    if not hasattr(parameter, "free_symbols"):
-        return parameter
-    value = complex(parameter.xreplace({s: counts[s.name] for s in parameter.free_symbols}))
-    return value if value.imag else value.real
+def _angles_of(circuit: Circuit, level: int) -> list[int]:
+    """Return the positions of the angles that follow `level` measurements."""
+    return [position for gate in circuit.stages[level] for position in gate.angles]
 
 
-def _stage(gates: list[_Gate], num_modes: int, measured: list[int]) -> Any:
-    """Return a matrix, or a function of the counts if any gate needs them."""
-    unitary = partial(_unitary, gates, num_modes, measured)
-    adaptive = any(_symbols(parameter) for gate in gates for parameter in gate.parameters)
-    return unitary if adaptive else unitary(())
+def _stage(circuit: Circuit, args: Mapping[str, float], counts: Sequence[int]) -> ComplexArray:
+    """Return the unitary that follows these counts."""
+    last = len(counts) - 1
+    if last in circuit.heralds and counts[last] != circuit.heralds[last]:
+        raise ValueError(
+            f"MeasureFock on mode {circuit.measured_modes[last]} has select="
+            f"{circuit.heralds[last]}, so the program never goes on from a count of "
+            f"{counts[last]}. Ask for that outcome, or remove select= to allow them all."
+        )
+    values = {**args, **dict(zip(map(count_name, circuit.measured_modes), counts, strict=False))}
+    angles = np.zeros(circuit.num_angles)
+    for position in _angles_of(circuit, len(counts)):
+        angles[position] = _value(circuit.expressions[position], values)
+    return circuit.stage(angles, tuple(counts))
 
 
-def _unitary(
-    gates: list[_Gate], num_modes: int, measured: list[int], counts: Sequence[int]
-) -> ComplexArray:
-    named = dict(zip(map(_count_name, measured), counts, strict=False))
-    unitary = np.eye(num_modes, dtype=np.complex128)
-    for gate in gates:
-        unitary[gate.modes] = gate.matrix(named) @ unitary[gate.modes]
-    unmeasured = [mode for mode in range(num_modes) if mode not in measured]
-    return unitary[np.ix_(unmeasured, unmeasured)]
+def _value(expression: Expression, values: Mapping[str, float]) -> float:
+    total = 0.0
+    for number, factors in expression:
+        function = function_of(tuple((form, len(names)) for form, names in factors))
+        arguments = (np.float64(values[name]) for factor in factors for name in factor.names)
+        with np.errstate(all="ignore"):
+            total += number * function(*arguments)
+    if np.iscomplex(total) or not np.isfinite(total):
+        given = {name: values[name] for name in sorted(variable_names([expression]))}
+        raise ValueError(f"An angle is {total} for {given}. Make it real and finite there.")
+    return total.real

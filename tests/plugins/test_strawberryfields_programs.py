@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.linalg import polar
 from scipy.stats import unitary_group
 
 from qml_adaptive_lo import (
@@ -14,11 +15,17 @@ from qml_adaptive_lo import (
     beam_splitter,
 )
 from qml_adaptive_lo.testing import random_circuit, reference
-from qml_adaptive_lo_strawberryfields import from_program, import_strawberryfields, to_program
+from qml_adaptive_lo_strawberryfields import (
+    from_program,
+    import_strawberryfields,
+    operations,
+    to_program,
+)
 
 pytestmark = pytest.mark.slow
 
 UNITARY = unitary_group.rvs(3, random_state=0)
+SYMPLECTIC = np.block([[UNITARY.real, -UNITARY.imag], [UNITARY.imag, UNITARY.real]])
 
 
 @pytest.fixture(scope="module")
@@ -148,6 +155,8 @@ def test_a_read_program_gives_the_state_that_the_engine_gives(sf, count):
         lambda ops: (ops.sMZgate(0.4, 0.9), (2, 1)),
         lambda ops: (ops.sMZgate(0.4, 0.9).H, (1, 2)),
         lambda ops: (ops.Interferometer(UNITARY), (2, 0, 1)),
+        lambda ops: (ops.PassiveChannel(UNITARY), (1, 2, 0)),
+        lambda ops: (ops.GaussianTransform(SYMPLECTIC), (2, 0, 1)),
     ],
 )
 def test_each_gate_has_the_matrix_that_the_gaussian_engine_applies(sf, gate):
@@ -208,8 +217,25 @@ def test_a_program_is_a_feature_map(sf):
         (lambda ops, q: [(ops.Sgate(0.1), 1)], r"Sgate on modes \[1\] \(command 0"),
         (lambda ops, q: [(ops.Kgate(0.1), 0)], "Kgate"),
         (lambda ops, q: [(ops.Coherent(0.1), 0)], "Coherent"),
-        (lambda ops, q: [(ops.Ket(np.array([0, 1])), 0)], "Ket"),
-        (lambda ops, q: [(ops.LossChannel(0.9), 0)], "LossChannel"),
+        (lambda ops, q: [(ops.Ket(np.array([0.6, 0.8])), 0)], "Ket.*not a number state"),
+        (lambda ops, q: [(ops.Ket(np.array([1e-6, 1])), 0)], "Ket.*not a number state"),
+        (lambda ops, q: [(ops.Ket(np.array([0, 0.5])), 0)], "Ket.*norm 1"),
+        (lambda ops, q: [(ops.Ket(np.array([0, 1, 0])), (0, 1))], "Ket.*not a number state"),
+        (lambda ops, q: [(ops.Ket(np.array([np.nan, 1])), 0)], "Ket.*not a number state"),
+        (lambda ops, q: [(ops.DensityMatrix(np.eye(2) / 2), 0)], "DensityMatrix.*number state"),
+        (lambda ops, q: [(ops.DensityMatrix(np.eye(2, k=1)), 0)], "DensityMatrix.*number state"),
+        (lambda ops, q: [(ops.LossChannel(0.9), 0)], "LossChannel.*transmittance"),
+        (lambda ops, q: [(ops.PassiveChannel(0.9 * UNITARY), q)], "PassiveChannel.*not unitary"),
+        (lambda ops, q: [(ops.PassiveChannel([[q[1].par]]), 0)], "PassiveChannel.*plain numbers"),
+        (lambda ops, q: [(ops.GaussianTransform(np.diag([2, 0.5])), 0)], "Transform.*squeezes"),
+        (lambda ops, q: [(ops.GaussianTransform(np.eye(2), vacuum=True), 0)], "vacuum=True"),
+        (lambda ops, q: [(ops.MeasureFock(select=1), (0, 1))], r"select=\[1\]"),
+        (lambda ops, q: [(ops.MeasureFock(select=-1), 0)], "MeasureFock.*selects"),
+        (lambda ops, q: [(ops.MeasureFock(dark_counts=[0, 0.1, 0]), q)], "dark_counts"),
+        (lambda ops, q: [(ops.MeasureFock(), q), (ops.MeasureFock(), 0)], "measured mode"),
+        (lambda ops, q: [(ops.Rgate(np.array([0.1, 0.2])), 1)], "Rgate.*one real number"),
+        (lambda ops, q: [(ops.Rgate("0.5"), 1)], "Rgate.*one real number"),
+        (lambda ops, q: [(ops.BSgate(0.5, 1j), (0, 1))], "BSgate.*one real number"),
         (lambda ops, q: [(ops.MeasureX, 0)], "MeasureHomodyne"),
         (lambda ops, q: [(ops.MeasureThreshold(), 0)], "MeasureThreshold"),
         (lambda ops, q: [(ops.Del, 0)], "Delete"),
@@ -227,6 +253,139 @@ def test_a_program_is_a_feature_map(sf):
 def test_anything_else_is_refused_by_name(sf, commands, message):
     with pytest.raises(ValueError, match=message):
         from_program(program_of(sf, commands))
+
+
+def test_every_operation_of_the_library_is_read_or_refused_by_name(sf):
+    read = {*operations.PREPARATIONS, *operations.GATES, "MeasureFock", "_New_modes"}
+    kinds = {
+        name: kind
+        for name, kind in vars(sf.ops).items()
+        if isinstance(kind, type) and issubclass(kind, sf.ops.Operation)
+    }
+    assert read < set(kinds)
+    for name in kinds.keys() - read:
+        program, operation = sf.Program(1), object.__new__(kinds[name])
+        sf.ops.Operation.__init__(operation, [])
+        program.append(operation, [0])
+        with pytest.raises(ValueError, match=rf"^{name.lstrip('_')} on modes \[0\]"):
+            from_program(program)
+
+
+def number_ket(*counts):
+    ket = np.zeros((4,) * len(counts), dtype=complex)
+    ket[counts] = 1j
+    return ket
+
+
+@pytest.mark.parametrize(
+    "commands",
+    [
+        lambda ops: [(ops.Vac, 2), (ops.Fock(1), 2), (ops.Fock(3), 0), (ops.Fock(2), 0)],
+        lambda ops: [(ops.Fock(1), 1), (ops.Vac, 1), (ops.Ket(number_ket(1, 2)), (2, 0))],
+        lambda ops: [(ops.Ket(number_ket(2)), 0), (ops.Ket(np.array([0, 1, 0, 0])), 2)],
+        lambda ops: [(ops.Ket(number_ket(0, 1, 2).ravel()), (1, 2, 0))],
+        lambda ops: [(ops.DensityMatrix(abs(number_ket(1, 1, 2, 2))), (2, 0))],
+        lambda ops: [(ops.Fock(2), 0), (ops.DensityMatrix(np.diag([0, 1, 0, 0])), 2)],
+    ],
+)
+def test_number_states_are_read_as_the_engine_prepares_them(sf, commands):
+    program = program_of(sf, lambda ops, q: commands(ops))
+    assert from_program(program).input_state == (2, 0, 1)
+    assert run(sf, program, 4).fock_prob([2, 0, 1]) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("gate", ["Interferometer", "PassiveChannel"])
+@pytest.mark.parametrize("rounded", [UNITARY.round(4), UNITARY.astype(np.complex64)])
+def test_a_rounded_unitary_becomes_the_nearest_one(sf, gate, rounded):
+    program = program_of(sf, lambda ops, q: [(getattr(ops, gate)(rounded), q)])
+    nearest = polar(rounded.astype(complex))[0]
+    np.testing.assert_allclose(from_program(program).unitary(()), nearest, 0, 1e-14)
+
+
+def test_the_measurements_after_the_last_gate_are_the_read_out(sf):
+    program, plain = feed_forward(sf), from_program(feed_forward(sf), {"x": 0.6})
+    with program.context:
+        sf.ops.MeasureFock() | 2
+    assert from_program(program, {"x": 0.6}).measured_modes == (1, 2)
+    with program.context:
+        sf.ops.MeasureFock() | 0
+    circuit = from_program(program, {"x": 0.6})
+    assert circuit.measured_modes == (1,)
+    np.testing.assert_array_equal(circuit.unitary((1,)), plain.unitary((1,)))
+
+
+def test_a_post_selection_is_no_part_of_the_read_out(sf):
+    def commands(ops, q):
+        yield from [(ops.Fock(2), 0), (ops.Interferometer(UNITARY), q)]
+        yield from [(ops.MeasureFock(), (0, 2)), (ops.MeasureFock(select=1), 1)]
+
+    assert from_program(program_of(sf, commands)).measured_modes == (1,)
+
+
+def test_a_post_selected_program_refuses_the_other_outcomes(sf):
+    circuit = from_program(feed_forward(sf, select=1), {"x": 0.6})
+    every = CustomFeatureMap(lambda row: circuit, 1, outcome="all")
+    for call in (
+        lambda: circuit.state((2,)),
+        circuit.outcome_distribution,
+        lambda: AdaptiveLinearOpticsKernel(feature_map=every).evaluate([[0.0]]),
+    ):
+        with pytest.raises(ValueError, match="MeasureFock on mode 1 has select=1"):
+            call()
+
+
+def test_segments_are_read_as_the_engine_runs_them(sf):
+    first = program_of(sf, lambda ops, q: [(ops.Fock(2), 0), (ops.BSgate(0.4, 0.2), q)], modes=2)
+    second = sf.Program(first)
+    with second.context as q:
+        (new,) = sf.ops.New(1)
+        sf.ops.Fock(1) | new
+        sf.ops.Interferometer(UNITARY) | (*q, new)
+        sf.ops.MeasureFock(select=1) | q[1]
+    third = program_of(sf, lambda ops, q: [(ops.BSgate(0.3, 0.5), (0, 2))])
+    segments = [first, second, third]
+    assert_holds_the_conditional_state(run(sf, segments, 4), from_program(segments), (1,))
+    for partial in (second, [second, third]):
+        with pytest.raises(ValueError, match=r"made as Program\(parent\)"):
+            from_program(partial)
+    with pytest.raises(ValueError, match=r"program\[1\] does not start with the modes"):
+        from_program((first, third))
+
+
+def test_a_measured_mode_may_be_deleted(sf):
+    program = feed_forward(sf)
+    with program.context:
+        sf.ops.Del | 1
+    expected = from_program(feed_forward(sf), {"x": 0.6}).unitary((2,))
+    np.testing.assert_array_equal(from_program(program, {"x": 0.6}).unitary((2,)), expected)
+
+
+@pytest.mark.parametrize("compiler", ["fock", "gaussian", "passive", "gaussian_unitary"])
+def test_a_compiled_program_is_the_same_circuit(sf, compiler):
+    gates = [(sf.ops.Interferometer(UNITARY), (0, 1, 2)), (sf.ops.BSgate(0.3, 0.8), (1, 2))]
+    program = program_of(sf, lambda ops, q: gates)
+    compiled = from_program(program.compile(compiler=compiler))
+    np.testing.assert_allclose(compiled.unitary(()), from_program(program).unitary(()), 0, 1e-12)
+
+
+def test_args_may_be_keyed_by_parameters_and_may_count_photons(sf):
+    program = sf.Program(2)
+    photons, angle = program.params("photons", "angle")
+    with program.context as q:
+        sf.ops.Fock(photons + 1) | q[0]
+        sf.ops.BSgate(sf.math.sqrt(angle)) | q
+    circuit = from_program(program, {photons: 2, "angle": 0.25})
+    assert circuit.input_state == (3, 0)
+    np.testing.assert_allclose(circuit.unitary(()), beam_splitter(0.5), 0, 1e-15)
+    with pytest.raises(ValueError, match="each once"):
+        from_program(program, {photons: 2, angle: 0.25, "angle": 0.5})
+    with pytest.raises(ValueError, match=r"An angle is nan for \{'angle': -1.0\}"):
+        from_program(program, {photons: 2, angle: -1})
+
+
+def test_a_time_domain_program_is_refused(sf):
+    with pytest.raises(ValueError, match="TDMProgram"):
+        from_program(sf.TDMProgram(N=2))
 
 
 @pytest.mark.parametrize("args", [{"x": 0.1, "y": 0.2}, {"x": np.nan}, {"x": 1j}, [0.1]])
