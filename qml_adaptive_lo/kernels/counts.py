@@ -11,6 +11,7 @@ from .._engine.routes import Estimate
 from .._runtime.limits import check_eigenproblem
 from .._types import RealArray
 from .repair import repair_psd
+from .usefulness import warn_if_uninformative
 
 # Agresti and Coull's (1998) added hits and misses: a count of zero must not claim certainty.
 _ADDED_COUNTS = 2
@@ -121,7 +122,8 @@ def _training_matrix(hits: RealArray, runs: RealArray, repair: bool) -> Estimate
     value, error = _normalised(hit_rates(both_hits, both_runs), own, own)
     value, error = (np.triu(a, 1) + np.triu(a, 1).T for a in (value, error))
     np.fill_diagonal(value, 1.0)
-    return Estimate(repair_psd(value) if repair else value, error, float(runs.sum()))
+    warn_if_uninformative(value, error)
+    return Estimate(repair_psd(value, error) if repair else value, error, float(runs.sum()))
 
 
 def _normalised(pairs: Estimate, left: Estimate, right: Estimate) -> tuple[RealArray, RealArray]:

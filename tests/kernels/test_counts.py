@@ -92,7 +92,7 @@ def test_a_training_matrix_gets_the_kernels_repair_within_the_limits():
     hits = [[100, 95, 5], [95, 100, 90], [5, 90, 100]]
     raw, repaired = (kernel_from_counts(hits, 1000, enforce_psd=flag) for flag in (False, True))
     assert np.linalg.eigvalsh(raw.value)[0] < -0.1 < -1e-12 < np.linalg.eigvalsh(repaired.value)[0]
-    assert_close(repaired.value, repair_psd(raw.value))
+    assert_close(repaired.value, repair_psd(raw.value, raw.error))
     assert_close(repaired.error, raw.error)
     with limits(max_bytes=10), pytest.raises(TooLargeError, match="enforce_psd=False"):
         kernel_from_counts(hits, 1000)
