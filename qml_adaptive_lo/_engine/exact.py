@@ -41,7 +41,7 @@ class StateRoute(VectorRoute):
 
     def prepare(self, branches: Branches) -> ComplexArray:
         """Return the unnormalised states, in the order of `fock_basis`."""
-        return _builder(branches.shape).states(branches.columns)
+        return state_builder(branches.shape).states(branches.columns)
 
     def probability_floor(self, branches: Branches) -> RealArray:
         """Allow for weak coupling, which makes Pr[p] small and costs few digits."""
@@ -64,7 +64,7 @@ class StateRoute(VectorRoute):
 
     def prepare_vjp(self, branches: Branches, d_prepared: ComplexArray) -> ComplexArray:
         """Run the building of the states backwards."""
-        return _builder(branches.shape).pull_back(branches.columns, d_prepared)
+        return state_builder(branches.shape).pull_back(branches.columns, d_prepared)
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,8 @@ def _kept_builder(shape: BranchShape) -> StateBuilder:
     return StateBuilder(shape.input_state, shape.outcome)
 
 
-def _builder(shape: BranchShape) -> StateBuilder:
+def state_builder(shape: BranchShape) -> StateBuilder:
+    """Return the builder for a shape. Small ones are kept."""
     small = _state_cost(shape).workspace_bytes < 2**22
     return (_kept_builder if small else _kept_builder.__wrapped__)(shape)
 
