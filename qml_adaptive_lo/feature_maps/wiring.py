@@ -1,15 +1,57 @@
 """Lay out one branch of a `Circuit` as the wires and gates that the compiled loops take."""
 
 import math
-from functools import cached_property, lru_cache
+from functools import cached_property
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from .._engine.branches import BranchShape
 from .._numerics.gates import RowAngles, Sweep, propagate, propagate_vjp
+from .._numerics.lanes import WIDTH
 from .._types import ComplexArray, RealArray
 from .circuit import Circuit, Gate
 
-Transmittance = tuple[tuple[float, ...], ...] | None
+# Measured on one core of the benchmark machine.
+CALL_SECONDS = 8e-6  # for each branch of a batch, whatever its rows
+ANGLE_SECONDS = 1.5e-9  # for each row: an angle that depends on it
+ENCODING_SECONDS = 3e-11  # an entry of the encoding
+ENTRY_SECONDS = 7e-11  # an entry of a gate's matrix, for each photon
+WIRE_SECONDS = 2e-10  # a wire, for each photon
+OUTPUT_SECONDS = 1e-9  # an entry of the columns
+
+MOST_ROWS = 512  # in one call of the compiled loops
+_MOST_WIRINGS = 512  # kept for one circuit
+
+
+class CircuitSize(NamedTuple):
+    """The counts that decide the time and the memory of a row."""
+
+    modes: int
+    wires: int
+    entries: int  # in the matrices of the gates
+    varying: int  # angles that depend on the row
+    encoding: int  # entries
+
+    @classmethod
+    def of(cls, circuit: Circuit, varying: int, signals: int) -> "CircuitSize":
+        """Count the gates of a circuit, with every choice of its feed-forward."""
+        gates = [gate for stage in circuit.stages for gate in stage]
+        sizes = [len(gate.modes) for gate in gates if len(gate.modes) > 1]
+        wires, entries = sum(sizes) + varying, sum(size**2 for size in sizes)
+        return cls(circuit.num_modes, wires, entries, varying, varying * signals)
+
+    def row_seconds(self, columns: int) -> float:
+        """Estimate the time of one branch with this many columns."""
+        light = ENTRY_SECONDS * self.entries + WIRE_SECONDS * self.wires
+        angles = ANGLE_SECONDS * self.varying + ENCODING_SECONDS * self.encoding
+        return angles + columns * (light + OUTPUT_SECONDS * self.modes)
+
+    def workspace_bytes(self, rows: int, columns: int, backward: bool) -> float:
+        """Estimate the memory of one call, besides its result. A derivative keeps every wire."""
+        wires, angles = (2 * self.wires, 3 * self.wires) if backward else (self.modes, self.varying)
+        return 16.0 * WIDTH * columns * (wires + self.modes) + 8.0 * min(rows, MOST_ROWS) * angles
 
 
 class Wiring:
@@ -33,7 +75,7 @@ class Wiring:
         circuit: Circuit,
         choices: tuple[bool, ...],
         inputs: tuple[int, ...],
-        transmittance: Transmittance,
+        transmittance: tuple[tuple[float, ...], ...] | None,
     ) -> None:
         self._num_modes, self._no_angle = circuit.num_modes, circuit.num_angles
         self._start = np.zeros((self._num_modes, len(inputs)), dtype=np.complex128)
@@ -124,4 +166,15 @@ class Wiring:
         return self._sweep(rows), self._sweep(rows, backward=True)
 
 
-wiring_of = lru_cache(maxsize=64)(Wiring)
+_wirings: WeakKeyDictionary[Circuit, dict[Any, Wiring]] = WeakKeyDictionary()
+
+
+def wiring_of(circuit: Circuit, shape: BranchShape) -> Wiring:
+    """Return the wiring for branches of this shape. It is kept for as long as the circuit is."""
+    if (known := _wirings.get(circuit)) is None or len(known) > _MOST_WIRINGS:
+        known = _wirings[circuit] = {}
+    choices = tuple([condition.holds(shape.outcome) for condition in circuit.conditions])
+    key = choices, shape.inputs, shape.transmittance
+    if (wiring := known.get(key)) is None:
+        wiring = known[key] = Wiring(circuit, *key)
+    return wiring
