@@ -161,6 +161,27 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     return _LANES(_LANES, _LANES, _LANES), lambda _, builder, __, args: _multiply(builder, *args)
 
 
+@_operation
+def multiply_parts(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """Return ``a * b + c`` for the real parts and for the imaginary parts, each on its own."""
+
+    def emit(__: Any, builder: Any, ___: Any, args: Any) -> Any:
+        parts = zip(*(_split(builder, value) for value in args), strict=True)
+        return _join(builder, [_fused(builder, *part) for part in parts])
+
+    return _LANES(_LANES, _LANES, _LANES), emit
+
+
+@_operation
+def fold(_: Any, a: Any, b: Any) -> Any:
+    """Return the number whose two parts are ``a.real - a.imag`` and ``b.real - b.imag``."""
+
+    def emit(__: Any, builder: Any, ___: Any, args: Any) -> Any:
+        return _join(builder, [builder.fsub(*_split(builder, value)) for value in args])
+
+    return _LANES(_LANES, _LANES), emit
+
+
 @inner
 def add(matrix: RealArray, i: int, j: int, value: Any) -> None:
     """Add to an entry of a lane matrix."""

@@ -1,34 +1,63 @@
 """Overlaps between state vectors, and the last step from overlaps to kernel entries."""
 
+from typing import Any
+
 import numpy as np
 
 from .._types import ComplexArray, IntArray, RealArray
-from .jit import compiled
-from .lanes import WIDTH, lane_zeros, product, to_lanes
+from .jit import compiled, inner
+from .lanes import WIDTH, conjugate, constant, fold, lane_zeros, load, multiply_parts, store
 
-_DEPTH = 128  # two panels of this many amplitudes stay in the first-level cache
-_STRIP = 16  # and so do the products of this many rows
+KETS_AT_ONCE = 2 * WIDTH
 _LINE = 8  # numbers in a cache line
 
 
 def vector_overlaps(left: ComplexArray, right: ComplexArray, upper: bool) -> RealArray:
     """Return ``abs(left.conj() @ right.T) ** 2``, or at least its `upper` triangle."""
-    panels, out = to_lanes(right[:, :, None])[:, :, 0], np.empty((len(left), len(right)))
-    # Transposing in compiled code would add seconds of compiling.
-    _overlaps(left.T, panels.swapaxes(0, 1), upper, lane_zeros(_STRIP, len(panels)), out)
-    return out
+    bras, kets = (np.ascontiguousarray(side, np.complex128) for side in (left, right))
+    out = np.empty((len(left), -(-len(right) // KETS_AT_ONCE), 2, WIDTH))
+    _overlaps(bras, kets, upper, lane_zeros(left.shape[1], 2, allocate=np.empty), out)
+    return out.reshape(len(left), -1)[:, : len(right)]
 
 
 @compiled
 def _overlaps(
-    bras: ComplexArray, kets: RealArray, upper: bool, strip: RealArray, out: RealArray
+    bras: ComplexArray, kets: ComplexArray, upper: bool, packed: RealArray, out: RealArray
 ) -> None:
-    for top in range(0, len(out), _STRIP):
-        first = top // WIDTH if upper else 0
-        a, b, sums = bras[:, top : top + _STRIP], kets[:, first:], strip[:, first:]
-        for start in range(0, len(kets), _DEPTH):
-            product(a, b, sums, start, min(start + _DEPTH, len(kets)), start > 0, True)
-        store_moduli(strip, out[top : top + _STRIP])
+    """Compare two bras at a time with the kets in two sets of lanes.
+
+    Three real products make a complex one: for conj(a) b, they are Re a Re b, Im a Im b and
+    (Re a - Im a)(Re b + Im b). That saves a quarter of the multiplications.
+    """
+    for group in range(out.shape[1]):
+        first = group * KETS_AT_ONCE
+        for x in range(len(packed)):
+            for lane in range(KETS_AT_ONCE):
+                value = kets[np.uint64(min(first + lane, len(kets) - 1)), x]
+                packed[x, lane // WIDTH, 0, lane % WIDTH] = value.real
+                packed[x, lane // WIDTH, 1, lane % WIDTH] = value.imag
+        rows = min(len(bras), first + KETS_AT_ONCE) if upper else len(bras)
+        for i in range(0, rows, 2):
+            j = min(i + 1, rows - 1)
+            i0 = i1 = i_mixed = j0 = j1 = j_mixed = constant(0.0)
+            for x in range(len(packed)):
+                b0, b1 = load(packed, x, 0), load(packed, x, 1)
+                sums = fold(conjugate(b0), conjugate(b1))
+                a = load(bras, i, x)
+                i0, i1 = multiply_parts(a, b0, i0), multiply_parts(a, b1, i1)
+                i_mixed = multiply_parts(fold(a, a), sums, i_mixed)
+                a = load(bras, j, x)
+                j0, j1 = multiply_parts(a, b0, j0), multiply_parts(a, b1, j1)
+                j_mixed = multiply_parts(fold(a, a), sums, j_mixed)
+            store(out, i, group, _squared_moduli(i0, i1, i_mixed))
+            store(out, j, group, _squared_moduli(j0, j1, j_mixed))
+
+
+@inner
+def _squared_moduli(first: Any, second: Any, mixed: Any) -> Any:
+    """Combine the three real products, for both sets of lanes."""
+    real, imag = fold(conjugate(first), conjugate(second)), mixed - fold(first, second)
+    return multiply_parts(real, real, multiply_parts(imag, imag, constant(0.0)))
 
 
 @compiled
