@@ -4,27 +4,37 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.metrics.pairwise import rbf_kernel
+from scipy.linalg import eigh, eigvalsh
+from scipy.spatial.distance import pdist, squareform
 
-from ._checks import as_gram, as_positive
-from ._runtime.limits import check_eigenproblem
+from ._checks import as_gram, as_positive, as_reals
+from ._runtime.limits import check_eigenproblem, eigenproblem
 from ._types import RealArray
 from .feature_maps import FeatureMap
 from .feature_maps.base import checked_map
-from .kernels import AdaptiveLinearOpticsKernel
+from .kernels.base import PhotonicKernel
 from .kernels.cost import outcome_probabilities
-from .kernels.losses import encode_labels, misalignment
+from .kernels.losses import checked_kernel
+from .kernels.objectives import encode_labels, least_on_grid, misalignment
+from .kernels.usefulness import quietly
 
 __all__ = [
     "Concentration",
     "Diagnosis",
     "alignment",
+    "closest_rbf",
     "concentration",
     "diagnose",
     "effective_dimension",
+    "favored_labels",
     "geometric_difference",
     "heralding_probabilities",
 ]
+
+_REGULARIZATION = 0.01
+# The widths that `closest_rbf` starts from, as powers of two times gamma="scale".
+_OCTAVES = np.arange(-12.0, 13.0, 3.0)
+_SEARCH_PASSES = 8  # the time of that search, in diagonalisations
 
 
 class Concentration(NamedTuple):
@@ -51,33 +61,37 @@ class Diagnosis(NamedTuple):
         return "\n".join(lines)
 
 
-def diagnose(kernel: AdaptiveLinearOpticsKernel, X: ArrayLike, y: ArrayLike) -> Diagnosis:
+def diagnose(kernel: PhotonicKernel, X: ArrayLike, y: ArrayLike) -> Diagnosis:
     """Run every diagnostic, beside the kernel of ``SVC(kernel="rbf", gamma="scale")``.
 
-    Both kernels see the rows after the map's calibration. The time grows as the cube of the rows,
-    and a thousand of them are plenty.
+    Both kernels see the rows after the map's calibration. The geometric difference is from the
+    RBF kernel of the closest width; see `closest_rbf`. The time grows as the cube of the rows, and
+    a thousand of them are plenty.
 
     Examples
     --------
     >>> from sklearn.datasets import load_iris
-    >>> from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap
+    >>> from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap, AdaptiveLinearOpticsKernel
     >>> X, y = load_iris(return_X_y=True)
     >>> feature_map = AdaptiveLinearOpticsFeatureMap(4).calibrate(X)
     >>> diagnose(AdaptiveLinearOpticsKernel(feature_map=feature_map), X, y).alignment[0] > 0.6
     True
     """
-    rows = kernel.feature_map.checked_rows(X, "X")
+    rows = checked_kernel(kernel, "kernel").feature_map.checked_rows(X, "X")
     encode_labels(y, len(rows), "y")
-    check_eigenproblem(len(rows), "Diagnose a sample of the rows.")
-    ours, scaled = kernel.evaluate(rows), kernel.feature_map.standardized(rows)
-    rbf = rbf_kernel(scaled, gamma=1 / (scaled.shape[1] * scaled.var() or 1.0))
+    work = kernel._work(rows) + (_SEARCH_PASSES + 2) * eigenproblem(len(rows))
+    work.check(f"Diagnosing {len(rows)} rows", "Diagnose a sample of the rows.")
+    with quietly():  # the diagnosis says it in more detail
+        ours = kernel.evaluate(rows)
+    scaled = kernel.feature_map.standardized(rows)
+    rbf = np.exp(-_scaled_distances(scaled))
     means, spreads = zip(concentration(ours), concentration(rbf), strict=True)
     return Diagnosis(
         (alignment(ours, y), alignment(rbf, y)),
         means,
         spreads,
         (effective_dimension(ours), effective_dimension(rbf)),
-        geometric_difference(ours, rbf),
+        geometric_difference(ours, closest_rbf(ours, scaled)),
         float(heralding_probabilities(kernel.feature_map, rows).min()),
     )
 
@@ -106,16 +120,106 @@ def effective_dimension(matrix: ArrayLike) -> float:
 
 
 def geometric_difference(
-    matrix: ArrayLike, classical: ArrayLike, regularization: float = 0.01
+    matrix: ArrayLike, classical: ArrayLike, regularization: float = _REGULARIZATION
 ) -> float:
     """Return how far a kernel could outdo a classical one on any labels (Huang et al., 2021).
 
-        g = | sqrt(C) (C + regularization)^-1 sqrt(K) |
+        ``g = | sqrt(C) (C + regularization)^-1 sqrt(K) |``
 
     in the spectral norm, with both matrices scaled to a mean diagonal of 1. If g is not large, the
-    classical kernel learns whatever this one does. A large g proves no advantage.
+    classical kernel learns whatever this one does. A large g proves no advantage, and may only mean
+    that the classical kernel has the wrong width: see `closest_rbf`.
     """
+    return _widest_gap(matrix, classical, regularization)[0]
+
+
+def favored_labels(
+    matrix: ArrayLike,
+    classical: ArrayLike,
+    regularization: float = _REGULARIZATION,
+    *,
+    binary: bool = True,
+) -> np.ndarray:
+    """Return the labels on which a kernel gains most over a classical one (Huang et al., 2021).
+
+        ``y = sqrt(K) v``
+
+    where v is the direction that attains the norm in `geometric_difference`. These labels are made
+    to suit the kernel, so a gain on them shows what it could do at best, and says nothing of any
+    real task. Label the training and the test rows in one call, and split them afterwards.
+
+    Parameters
+    ----------
+    matrix, classical : arrays of shape (rows, rows)
+    regularization : float
+        As for `geometric_difference`.
+    binary : bool
+        Whether to cut y at its median, into the classes 0 and 1. Otherwise y is a real target with
+        a mean square of 1.
+
+    Examples
+    --------
+    >>> blocks = np.kron([[1, -1], [-1, 1]], np.ones((2, 2))) / 2 + np.eye(4) / 2
+    >>> favored_labels(blocks + 0.01 * np.diag([1, 0, 0, 0]), np.eye(4))
+    array([1, 1, 0, 0])
+    """
+    target = _widest_gap(matrix, classical, regularization)[1]
+    # An eigenvector's sign is arbitrary, and differs between linear-algebra libraries.
+    target *= np.sign(target[abs(target).argmax()]) / np.sqrt(np.mean(target**2))
+    return (target > np.median(target)).astype(np.int64) if binary else target
+
+
+def closest_rbf(
+    matrix: ArrayLike, X: ArrayLike, regularization: float = _REGULARIZATION
+) -> RealArray:
+    """Return the RBF kernel's matrix C on the rows `X`, at the width that best imitates `matrix`.
+
+    The width minimises the largest eigenvalue of ``(C + regularization)^-1 K``. That is the squared
+    geometric difference plus a term for the training error, without which a kernel too wide to fit
+    anything would seem closest.
+
+    Examples
+    --------
+    >>> from sklearn.metrics.pairwise import rbf_kernel
+    >>> X = np.random.default_rng(0).normal(size=(50, 3))
+    >>> narrow = rbf_kernel(X, gamma=2.0)
+    >>> round(geometric_difference(narrow, closest_rbf(narrow, X)), 1)
+    1.0
+    """
+    gram, rows = as_gram(matrix, "matrix"), as_reals(X, "X")
+    ridge, size = as_positive(regularization, "regularization"), len(gram)
+    if rows.ndim != 2 or len(rows) != size:
+        raise ValueError(
+            f"X has shape {rows.shape}, but matrix has {size} rows. Give the table of those rows."
+        )
+    work = _SEARCH_PASSES * eigenproblem(size)
+    work.check(f"Searching the RBF widths on {size} rows", "Use a sample of the rows.")
+    distances = _scaled_distances(rows)
+
+    def gap(octaves: float) -> float:
+        classical = np.exp(-(2.0**octaves) * distances) + ridge * np.eye(size)
+        return float(eigvalsh(gram, classical, subset_by_index=[size - 1] * 2)[0])
+
+    return np.exp(-(2.0 ** least_on_grid(gap, _OCTAVES, tolerance=0.05)) * distances)
+
+
+def heralding_probabilities(feature_map: FeatureMap, X: ArrayLike) -> RealArray:
+    """Return Pr[p] for each row. A device discards all other runs."""
+    return outcome_probabilities(feature_map, checked_map(feature_map).checked_rows(X, "X"))
+
+
+def _scaled_distances(rows: RealArray) -> RealArray:
+    """Return the squared distances between rows, times scikit-learn's gamma="scale"."""
+    distances: RealArray = squareform(pdist(rows, "sqeuclidean"))
+    return distances / (rows.shape[1] * rows.var() or 1.0)
+
+
+def _widest_gap(
+    matrix: ArrayLike, classical: ArrayLike, regularization: float
+) -> tuple[float, RealArray]:
+    """Return the geometric difference, and a real target that attains it."""
     grams = as_gram(matrix, "matrix"), as_gram(classical, "classical")
+    ridge = as_positive(regularization, "regularization")
     if grams[0].shape != grams[1].shape:
         raise ValueError(
             f"matrix has shape {grams[0].shape} and classical has {grams[1].shape}. "
@@ -125,10 +229,8 @@ def geometric_difference(
     ours, theirs = (gram / gram.diagonal().mean() for gram in grams)
     values, vectors = np.linalg.eigh(theirs)
     values = np.maximum(values, 0.0)
-    vectors *= np.sqrt(values) / (values + as_positive(regularization, "regularization"))
-    return float(np.sqrt(np.linalg.eigvalsh(vectors.T @ ours @ vectors)[-1]))
-
-
-def heralding_probabilities(feature_map: FeatureMap, X: ArrayLike) -> RealArray:
-    """Return Pr[p] for each row. A device discards all other runs."""
-    return outcome_probabilities(feature_map, checked_map(feature_map).checked_rows(X, "X"))
+    vectors *= np.sqrt(values) / (values + ridge)
+    # With W = vectors, the top eigenvector u of W^T K W gives v = sqrt(K) W u, so y = K W u.
+    mapped = ours @ vectors
+    square, direction = eigh(vectors.T @ mapped, subset_by_index=[len(ours) - 1] * 2)
+    return float(np.sqrt(square[0])), mapped @ direction[:, 0]

@@ -1,7 +1,6 @@
 """Losses for training a kernel, with analytic gradients."""
 
 import copy
-import itertools
 from abc import abstractmethod
 from functools import partial
 from typing import Any
@@ -9,13 +8,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from qiskit_machine_learning.utils.loss_functions import KernelLoss
+from sklearn.metrics import r2_score
 from sklearn.svm import SVC
 
-from .._checks import as_labels, as_optional_integer, as_positive
+from .._checks import as_optional_integer, as_positive
+from .._runtime.limits import Work, eigenproblem
+from .._runtime.seeds import resolve_seed
 from .._types import RealArray
-from .kernel import AdaptiveLinearOpticsKernel
+from . import objectives
+from .base import PhotonicKernel
+from .usefulness import quietly
 
-_MOST_NUMBERED_CLASSES = 30
+# The time of an objective on one core, for each entry of the matrix.
+_ALIGNMENT_SECONDS = 5e-9
+_SVM_SECONDS = 2e-8
 
 
 class DifferentiableLoss(KernelLoss):
@@ -23,49 +29,69 @@ class DifferentiableLoss(KernelLoss):
 
     def __init__(self, *, batch_size: int | None = None, seed: int | None = 0) -> None:
         self.batch_size = as_optional_integer(batch_size, "batch_size", 2)
-        self._rng = np.random.default_rng(as_optional_integer(seed, "seed"))
+        self._rng = np.random.default_rng(resolve_seed(seed))
 
     def evaluate(
         self,
         parameter_values: ArrayLike,
-        quantum_kernel: AdaptiveLinearOpticsKernel,
+        quantum_kernel: PhotonicKernel,
         data: ArrayLike,
         labels: ArrayLike,
     ) -> float:
         """Return the loss at these weights, on the next batch."""
-        kernel, rows, targets = self._batch(parameter_values, quantum_kernel, data, labels)
-        return self._objective(targets, kernel.evaluate(rows))[0]
+        kernel, rows, targets = self._batch(parameter_values, quantum_kernel, data, labels, False)
+        if has_gradients(kernel):  # which are those of the matrix before any repair
+            kernel.enforce_psd = False
+        with quietly():
+            return self._objective(targets, kernel.evaluate(rows))[0]
 
     def value_and_gradient(
         self,
         parameter_values: ArrayLike,
-        quantum_kernel: AdaptiveLinearOpticsKernel,
+        quantum_kernel: PhotonicKernel,
         data: ArrayLike,
         labels: ArrayLike,
     ) -> tuple[float, RealArray]:
         """Return the loss and its gradient, at a cost independent of the number of weights."""
-        kernel, rows, targets = self._batch(parameter_values, quantum_kernel, data, labels)
+        kernel, rows, targets = self._batch(parameter_values, quantum_kernel, data, labels, True)
         return kernel._differentiate(rows, partial(self._objective, targets))
 
     @abstractmethod
-    def _targets(self, labels: ArrayLike, count: int) -> np.ndarray:
-        """Check the labels, and return them as numbers."""
+    def _targets(self, labels: ArrayLike, count: int, name: str) -> np.ndarray:
+        """Check the labels, and return them as class positions or as floats."""
 
     @abstractmethod
     def _objective(self, targets: np.ndarray, matrix: RealArray) -> tuple[float, RealArray]:
         """Return the loss and its derivative by the kernel matrix."""
 
+    @abstractmethod
+    def _objective_work(self, count: int) -> Work:
+        """Estimate `_objective` on this many rows."""
+
+    @abstractmethod
+    def _score(
+        self,
+        kernel: PhotonicKernel,
+        training: tuple[RealArray, np.ndarray],
+        held_out: tuple[RealArray, np.ndarray],
+    ) -> float:
+        """Score this loss's model on rows and targets that it has not seen. Higher is better."""
+
+    def _work(self, kernel: PhotonicKernel, rows: RealArray, backward: bool) -> Work:
+        """Estimate one call on a batch of these checked rows."""
+        batch = rows[: self.batch_size]
+        return kernel._work(batch, backward=backward) + self._objective_work(len(batch))
+
     def _batch(
-        self, weights: ArrayLike, kernel: Any, data: ArrayLike, labels: ArrayLike
-    ) -> tuple[AdaptiveLinearOpticsKernel, RealArray, np.ndarray]:
-        if not isinstance(kernel, AdaptiveLinearOpticsKernel):
-            raise ValueError(
-                f"quantum_kernel must be an AdaptiveLinearOpticsKernel; got {kernel!r}."
-            )
-        kernel = copy.copy(kernel)
-        kernel.assign_training_parameters(weights)
+        self, weights: ArrayLike, kernel: Any, data: ArrayLike, labels: ArrayLike, backward: bool
+    ) -> tuple[PhotonicKernel, RealArray, np.ndarray]:
+        kernel = with_values(checked_kernel(kernel, "quantum_kernel"), weights)
         rows = kernel.feature_map.checked_rows(data, "data")
-        targets = self._targets(labels, len(rows))
+        targets = self._targets(labels, len(rows), "labels")
+        self._work(kernel, rows, backward).check(
+            f"{type(self).__name__} on {len(rows[: self.batch_size])} rows",
+            "Lower its batch_size, or use fewer photons.",
+        )
         if self.batch_size is None or self.batch_size >= len(rows):
             return kernel, rows, targets
         picks = self._rng.choice(len(rows), self.batch_size, replace=False)
@@ -78,7 +104,8 @@ class AlignmentLoss(DifferentiableLoss):
         ``L = 1 - <Kc, Yc> / (|Kc| |Yc|)``
 
     Y is 1 for two rows of one class and 0 otherwise, or y y^T if the labels are not whole numbers.
-    The suffix c stands for centring of the rows and columns.
+    The suffix c stands for centring of the rows and columns. The validation score is the alignment
+    on the held-out rows.
 
     Parameters
     ----------
@@ -89,18 +116,25 @@ class AlignmentLoss(DifferentiableLoss):
 
     Examples
     --------
-    >>> from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap
+    >>> from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap, AdaptiveLinearOpticsKernel
     >>> kernel = AdaptiveLinearOpticsKernel(feature_map=AdaptiveLinearOpticsFeatureMap(1))
     >>> X, y = [[-1.0], [-1.0], [1.0], [1.0]], ["a", "a", "b", "b"]
     >>> AlignmentLoss().evaluate(kernel.parameter_values, kernel, X, y) < 1e-12
     True
     """
 
-    def _targets(self, labels: ArrayLike, count: int) -> np.ndarray:
-        return encode_labels(labels, count)
+    def _targets(self, labels: ArrayLike, count: int, name: str) -> np.ndarray:
+        return objectives.encode_labels(labels, count, name)
 
     def _objective(self, targets: np.ndarray, matrix: RealArray) -> tuple[float, RealArray]:
-        return misalignment(targets, matrix)
+        return objectives.misalignment(targets, matrix)
+
+    def _objective_work(self, count: int) -> Work:
+        return Work(_ALIGNMENT_SECONDS * count**2, 8.0 * count**2)
+
+    def _score(self, kernel: PhotonicKernel, training: Any, held_out: Any) -> float:
+        rows, targets = (part[: self.batch_size] for part in held_out)
+        return 1 - self._objective(targets, kernel.evaluate(rows))[0]
 
 
 class SVMLoss(DifferentiableLoss):
@@ -109,7 +143,7 @@ class SVMLoss(DifferentiableLoss):
         ``L = sum_i |a_i| - a^T K a / 2,    dL/dK = -a a^T / 2``
 
     These are the problems that QSVC solves. For two classes it equals Qiskit's ``SVCLoss``, which
-    is wrong for more.
+    is wrong for more. The validation score is the SVM's accuracy.
 
     Parameters
     ----------
@@ -117,6 +151,13 @@ class SVMLoss(DifferentiableLoss):
         The SVM's regularisation parameter.
     batch_size, seed
         As for `AlignmentLoss`.
+
+    Examples
+    --------
+    >>> from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap, AdaptiveLinearOpticsKernel
+    >>> kernel = AdaptiveLinearOpticsKernel(feature_map=AdaptiveLinearOpticsFeatureMap(1))
+    >>> SVMLoss(C=3).evaluate(kernel.parameter_values, kernel, [[0.0], [0.0]], ["a", "b"]) > 5.99
+    True
     """
 
     def __init__(
@@ -125,61 +166,90 @@ class SVMLoss(DifferentiableLoss):
         super().__init__(batch_size=batch_size, seed=seed)
         self.C = as_positive(C, "C")
 
-    def _targets(self, labels: ArrayLike, count: int) -> np.ndarray:
-        targets = encode_labels(labels, count)
+    def _targets(self, labels: ArrayLike, count: int, name: str) -> np.ndarray:
+        targets = objectives.encode_labels(labels, count, name)
         if targets.dtype.kind == "f":
-            raise ValueError("SVMLoss needs classes, but labels are continuous. Use AlignmentLoss.")
+            raise ValueError(
+                f"SVMLoss needs classes, but {name} holds a continuous target. "
+                "Use MarginalLikelihoodLoss."
+            )
         return targets
 
     def _objective(self, targets: np.ndarray, matrix: RealArray) -> tuple[float, RealArray]:
-        if not np.ptp(targets):  # a batch of one class
-            return 0.0, np.zeros_like(matrix)
-        svm = SVC(C=self.C, kernel="precomputed", tol=1e-8).fit(matrix, targets)
-        bounds = np.concatenate([[0], svm.n_support_.cumsum()])
-        pairs = list(itertools.combinations(range(len(svm.classes_)), 2))
-        duals = np.zeros((len(pairs), len(matrix)))
-        for dual, (i, j) in zip(duals, pairs, strict=True):
-            for own, row in ((i, j - 1), (j, i)):  # the layout of dual_coef_
-                span = slice(bounds[own], bounds[own + 1])
-                dual[svm.support_[span]] = svm.dual_coef_[row, span]
-        slope = (-0.5 * duals.T) @ duals
-        return float(abs(duals).sum() + np.vdot(slope, matrix)), slope
+        return objectives.svm_dual(targets, matrix, self.C)
+
+    def _objective_work(self, count: int) -> Work:
+        return Work(_SVM_SECONDS * count**2, 12.0 * count**2)
+
+    def _score(self, kernel: PhotonicKernel, training: Any, held_out: Any) -> float:
+        svm = SVC(C=self.C, kernel="precomputed").fit(kernel.evaluate(training[0]), training[1])
+        return float(svm.score(kernel.evaluate(held_out[0], training[0]), held_out[1]))
 
 
-def encode_labels(labels: ArrayLike, count: int, name: str = "labels") -> np.ndarray:
-    """Return class indices, or floats for a continuous target."""
-    values = as_labels(labels, name)
-    if len(values) != count:
-        raise ValueError(f"{name} has {len(values)} entries for {count} rows. Give one for each.")
-    distinct, indices = np.unique(values, return_inverse=True)
-    if len(distinct) < 2:
-        raise ValueError(f"{name} must hold two different values; got {distinct.tolist()}.")
-    if values.dtype.kind == "f" and (distinct % 1).any():
-        return values.astype(float)
-    if values.dtype.kind not in "SU" and len(distinct) > _MOST_NUMBERED_CLASSES:
+class MarginalLikelihoodLoss(DifferentiableLoss):
+    """Minus the log marginal likelihood of a Gaussian process, for each of the n rows.
+
+        ``L = (z^T S^-1 z + log det(2 pi S)) / (2 n),    S = K + r I``
+
+    z holds the targets, standardised, and in each call the noise variance r takes its likeliest
+    value. K has no free amplitude: with one, training drifts to a very wide kernel with a huge
+    amplitude, which QSVR and kernel ridge cannot use at their usual settings. The time is cubic in
+    the rows of a batch. The validation score is the R^2 of the process's mean.
+
+    Parameters
+    ----------
+    batch_size, seed
+        As for `AlignmentLoss`.
+
+    Examples
+    --------
+    >>> from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap, AdaptiveLinearOpticsKernel
+    >>> kernel = AdaptiveLinearOpticsKernel(feature_map=AdaptiveLinearOpticsFeatureMap(1))
+    >>> X, loss = np.linspace(-2, 2, 30)[:, None], MarginalLikelihoodLoss()
+    >>> smooth, rough = (
+    ...     loss.evaluate(kernel.parameter_values, kernel, X, np.sin(k * X)) for k in (1, 20)
+    ... )
+    >>> smooth < rough
+    True
+    """
+
+    def _targets(self, labels: ArrayLike, count: int, name: str) -> np.ndarray:
+        return objectives.real_targets(labels, count, name)
+
+    def _objective(self, targets: np.ndarray, matrix: RealArray) -> tuple[float, RealArray]:
+        return objectives.negative_log_likelihood(targets, matrix)
+
+    def _objective_work(self, count: int) -> Work:
+        return eigenproblem(count)
+
+    def _score(self, kernel: PhotonicKernel, training: Any, held_out: Any) -> float:
+        rows, targets = training
+        fit = objectives.fit_gaussian(targets, kernel.evaluate(rows))
+        standardized = kernel.evaluate(held_out[0], rows) @ fit.coefficients
+        return float(r2_score(held_out[1], targets.mean() + targets.std() * standardized))
+
+
+def checked_kernel(kernel: Any, name: str) -> PhotonicKernel:
+    """Refuse anything but one of this package's kernels."""
+    if not isinstance(kernel, PhotonicKernel):
         raise ValueError(
-            f"{name} holds {len(distinct)} different whole numbers, which could be classes or a "
-            "regression target. Pass classes as text, with astype(str), or standardise a target, "
-            "with sklearn.preprocessing.scale."
+            f"{name} must be an AdaptiveLinearOpticsKernel or a ProjectedKernel; "
+            f"got {type(kernel).__name__}."
         )
-    return indices
+    return kernel
 
 
-def misalignment(targets: np.ndarray, matrix: RealArray) -> tuple[float, RealArray]:
-    """Return `AlignmentLoss` for encoded labels and a symmetric matrix, and its derivative."""
-    factor = (
-        targets[:, None] if targets.dtype.kind == "f" else targets[:, None] == np.unique(targets)
-    )
-    factor = factor - factor.mean(axis=0)  # Yc = factor @ factor.T
-    means = matrix.mean(axis=0)
-    means -= means.mean() / 2
-    slope = matrix - means
-    slope -= means[:, None]
-    size, target_size = np.linalg.norm(slope), np.linalg.norm(factor.T @ factor)
-    if not target_size or size < 1e-12 * len(matrix):  # a batch of one class, or a flat kernel
-        return 1.0, np.zeros_like(matrix)
-    alignment = np.vdot(factor, slope @ factor) / (size * target_size)
-    slope *= alignment / size**2
-    for rows in range(0, len(slope), 64):
-        slope[rows : rows + 64] -= (factor[rows : rows + 64] / (size * target_size)) @ factor.T
-    return float(1 - alignment), slope
+def with_values(kernel: PhotonicKernel, parameter_values: ArrayLike) -> PhotonicKernel:
+    """Return a copy of the kernel with these values of its training parameters."""
+    twin = copy.copy(kernel)
+    twin.assign_training_parameters(parameter_values)
+    return twin
+
+
+def has_gradients(kernel: PhotonicKernel) -> bool:
+    """Say whether the kernel's settings allow `vjp`. Shots and estimating back ends do not."""
+    try:
+        kernel._work(np.empty((0, kernel.num_features)), backward=True)
+    except ValueError:
+        return False
+    return True

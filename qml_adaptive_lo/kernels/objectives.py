@@ -1,0 +1,138 @@
+"""What the losses compute: a number from a kernel matrix and labels, with its derivative."""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import minimize_scalar
+from sklearn.svm import SVC
+
+from .._checks import as_labels, is_one_hot
+from .._types import RealArray
+
+_MOST_NUMBERED_CLASSES = 30
+_FLAT = 1e-12  # centred entries below this are rounding errors
+_BLOCK_ROWS = 64  # of a product that is as large as the matrix, and is not held whole
+# LIBSVM holds the matrix in single precision, so its rounding errors grow with C. Asked for more
+# than the first tolerance times C, it can chase them for millions of iterations.
+_SVM_TOLERANCE = 1e-6
+_LOOSEST_SVM_TOLERANCE = 1e-3  # the default of QSVC
+# Noise variances to try, for standardised targets. The least keeps the matrix well conditioned.
+_NOISE_VARIANCES = np.logspace(-6, 1, 22)
+
+
+def encode_labels(labels: ArrayLike, count: int, name: str = "labels") -> np.ndarray:
+    """Return the position of each label among the sorted classes, or floats for a real target."""
+    values = counted_labels(labels, count, name)
+    distinct, indices = np.unique(values, return_inverse=True)
+    categorical = str(getattr(labels, "dtype", "")) == "category"
+    if values.dtype.kind not in "biuf" or categorical or is_one_hot(labels):
+        return indices
+    if values.dtype.kind == "f" and (distinct % 1).any():
+        return values.astype(float)
+    if len(distinct) > _MOST_NUMBERED_CLASSES:
+        raise ValueError(
+            f"{name} holds {len(distinct)} different whole numbers, which could be classes or a "
+            "regression target. Pass classes as text, with astype(str), or standardise a target, "
+            "with sklearn.preprocessing.scale."
+        )
+    return indices
+
+
+def real_targets(labels: ArrayLike, count: int, name: str) -> RealArray:
+    """Return labels as floats, even if they are whole numbers."""
+    values = counted_labels(labels, count, name)
+    if values.dtype.kind not in "biuf" or is_one_hot(labels):
+        raise ValueError(f"{name} holds classes, but this loss needs a real target. Use SVMLoss.")
+    return values.astype(float)
+
+
+def counted_labels(labels: ArrayLike, count: int, name: str) -> np.ndarray:
+    """Return `count` checked labels, which are not all the same."""
+    values = as_labels(labels, name)
+    if len(values) != count:
+        raise ValueError(f"{name} has {len(values)} entries for {count} rows. Give one for each.")
+    if (values == values[:1]).all():
+        raise ValueError(f"{name} must hold two different values; got {values[:1].tolist()}.")
+    return values
+
+
+def misalignment(targets: np.ndarray, matrix: RealArray) -> tuple[float, RealArray]:
+    """Return `AlignmentLoss` for encoded labels and a symmetric matrix, and its derivative."""
+    column = targets[:, None]
+    factor = column if targets.dtype.kind == "f" else column == np.unique(targets)
+    factor = factor - factor.mean(axis=0)  # Yc = factor @ factor.T
+    means = matrix.mean(axis=0)
+    means -= means.mean() / 2
+    centred = matrix - means
+    centred -= means[:, None]
+    size, target_size = np.linalg.norm(centred), np.linalg.norm(factor.T @ factor)
+    if not target_size or size < _FLAT * len(matrix):  # a batch of one class, or a flat kernel
+        return 1.0, np.zeros_like(matrix)
+    alignment = np.vdot(factor, centred @ factor) / (size * target_size)
+    d_matrix = np.multiply(centred, alignment / size**2, out=centred)
+    for start in range(0, len(matrix), _BLOCK_ROWS):
+        rows = slice(start, start + _BLOCK_ROWS)
+        d_matrix[rows] -= (factor[rows] / (size * target_size)) @ factor.T
+    return float(1 - alignment), d_matrix
+
+
+def svm_dual(classes: np.ndarray, matrix: RealArray, C: float) -> tuple[float, RealArray]:
+    """Return `SVMLoss` for encoded classes and a symmetric matrix, and its derivative."""
+    if not np.ptp(classes):  # a batch of one class
+        return 0.0, np.zeros_like(matrix)
+    tolerance = min(_SVM_TOLERANCE * max(1.0, C), _LOOSEST_SVM_TOLERANCE)
+    svm = SVC(C=C, kernel="precomputed", tol=tolerance).fit(matrix, classes)
+    bounds = np.concatenate([[0], svm.n_support_.cumsum()])
+    pairs = list(itertools.combinations(range(len(svm.classes_)), 2))
+    duals = np.zeros((len(pairs), len(matrix)))
+    for dual, (i, j) in zip(duals, pairs, strict=True):
+        for own, row in ((i, j - 1), (j, i)):  # the layout of dual_coef_
+            span = slice(bounds[own], bounds[own + 1])
+            dual[svm.support_[span]] = svm.dual_coef_[row, span]
+    d_matrix = (-0.5 * duals.T) @ duals
+    return float(abs(duals).sum() + np.vdot(d_matrix, matrix)), d_matrix
+
+
+class GaussianFit(NamedTuple):
+    """A Gaussian process with covariance S = K + r I, for standardised targets z."""
+
+    loss: float  # minus the log-likelihood, for each row
+    coefficients: RealArray  # S^-1 z
+    root: RealArray  # root @ root.T is the inverse of S
+
+
+def fit_gaussian(targets: RealArray, matrix: RealArray) -> GaussianFit:
+    """Find the likeliest noise variance r, by a search in the matrix's eigenbasis."""
+    values, vectors = np.linalg.eigh(matrix)
+    parts = vectors.T @ (targets - targets.mean()) / (targets.std() or 1.0)
+    values -= min(values[0], 0.0)  # a noisy device's matrix may have negative eigenvalues
+
+    def loss(log_noise: float) -> float:
+        variances = values + np.exp(log_noise)
+        return float(np.mean(parts**2 / variances + np.log(2 * np.pi * variances))) / 2
+
+    log_noise = least_on_grid(loss, np.log(_NOISE_VARIANCES), tolerance=1e-8)
+    variances = values + np.exp(log_noise)
+    return GaussianFit(loss(log_noise), vectors @ (parts / variances), vectors / np.sqrt(variances))
+
+
+def negative_log_likelihood(targets: RealArray, matrix: RealArray) -> tuple[float, RealArray]:
+    """Return `MarginalLikelihoodLoss` for real targets and a symmetric matrix, and its derivative.
+
+    The noise variance is at its optimum, so its own change adds nothing to the derivative.
+    """
+    if not np.ptp(targets):  # a batch of one value
+        return 0.0, np.zeros_like(matrix)
+    fit = fit_gaussian(targets, matrix)
+    d_matrix = fit.root @ fit.root.T - np.outer(fit.coefficients, fit.coefficients)
+    return fit.loss, d_matrix / (2 * len(matrix))
+
+
+def least_on_grid(function: Callable[[float], float], grid: RealArray, tolerance: float) -> float:
+    """Return where a function is least: find the best point of a grid, then search beside it."""
+    best = int(np.argmin([function(point) for point in grid]))
+    around = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
+    return float(minimize_scalar(function, bounds=around, options={"xatol": tolerance}).x)
