@@ -1,71 +1,59 @@
-"""What simulated and sampled devices share: one static circuit for each pair, and its counts."""
+"""What simulated and sampled devices share: the static circuits that measure a pair of rows."""
 
-import math
-from abc import abstractmethod
+import hashlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from qml_adaptive_lo.backends import (
-    Branches,
-    Estimate,
-    Route,
-    checkpoint,
-    overlap_circuit,
-    seeded_rng,
-)
-from qml_adaptive_lo.optics import OverlapCircuit
+from qml_adaptive_lo.backends import Batch, Branches, BranchShape
 
-from .fock import check_size
-from .interrupts import restore_ctrl_c
+from .source import SourceSettings
+
+_KEY_DECIMALS = 8  # coarse enough that another machine's rounding gives the same key
+
+Side = list[tuple[str, Branches]]  # for each row in order, its key and its branch as a batch of one
 
 
-class HitRoute(Route):
-    """A route that finds how often each pair's overlap circuit shows its accepted pattern."""
-
-    exact = False
-    thread_safe = False  # exqalibur holds the GIL
-
-    @abstractmethod
-    def measure(self, circuit: OverlapCircuit) -> Estimate:
-        """Return the hits per run, their standard error, and the runs."""
-
-    def overlaps(self, left: Branches, right: Branches) -> Estimate:
-        """Measure each pair. A batch against itself is measured above the diagonal and mirrored."""
-        results = np.empty((len(left), len(right), 3))
-        for i, j in np.ndindex(len(left), len(right)):
-            if left is right and j < i:
-                results[i, j] = results[j, i]
-                continue
-            checkpoint()
-            circuit = overlap_circuit(left[i : i + 1], right[j : j + 1])
-            check_size(circuit.input_state)
-            try:
-                results[i, j] = self.measure(circuit)
-            finally:
-                restore_ctrl_c()
-        return Estimate(*results.transpose(2, 0, 1))
+def branch_keys(branches: Branches) -> list[str]:
+    """Name each branch by its content, in hexadecimal, the same in every process."""
+    shape = repr((branches.shape.input_state, branches.shape.outcome)).encode()
+    rounded = np.round(branches.columns, _KEY_DECIMALS) + 0.0  # adding zero turns -0.0 into 0.0
+    return [hashlib.blake2b(shape + row.tobytes(), digest_size=8).hexdigest() for row in rounded]
 
 
-def circuit_rng(seed: int, circuit: OverlapCircuit) -> np.random.Generator:
-    """Return the random stream that belongs to a circuit."""
-    return seeded_rng(seed, circuit.unitary, np.array(circuit.input_state + circuit.output_state))
+def side_of(batches: Sequence[Batch]) -> Side:
+    """List the rows of batches that keep one outcome a row."""
+    rows = {}
+    for batch in batches:
+        (branches,) = batch.branches
+        for i, key in enumerate(branch_keys(branches)):
+            rows[batch.rows[i]] = key, branches[i : i + 1]
+    return [rows[number] for number in sorted(rows)]
 
 
-def from_counts(hits: int, shots: int, kept: float) -> Estimate:
-    """Turn the hits among `shots` kept runs, a share `kept` of all runs, into a rate per run."""
-    # Two hits and two misses are added, so that a count of zero does not claim certainty.
-    rate = (hits + 2) / (shots + 4)
-    return Estimate(kept * hits / shots, kept * math.sqrt(rate * (1 - rate) / shots), shots / kept)
+def count_directions(source: SourceSettings, *shapes: BranchShape) -> int:
+    """Return 2 if hits(x, y) and hits(y, x) can differ for branches of these shapes, or else 1.
+
+    One circuit is the other run backwards. That keeps the hit rate, unless the source adds photons,
+    or partly distinguishable photons share an input mode.
+    """
+    bunched = any(count > 1 for shape in shapes for count in shape.input_state + shape.outcome)
+    return 2 if source.g2 or (bunched and source.indistinguishability < 1) else 1
 
 
-def check_detectors(detectors: Sequence[Any], circuit: OverlapCircuit) -> None:
+def share(total: int, parts: int, part: int) -> int:
+    """Return what one of several parts gets of a total that is split as evenly as it can be."""
+    return total // parts + (part < total % parts)
+
+
+def check_detectors(detectors: Sequence[Any], shape: BranchShape) -> None:
     """Refuse an accepted pattern that Perceval detectors, or None for ideal ones, cannot show."""
-    for mode, (detector, count) in enumerate(zip(detectors, circuit.output_state, strict=True)):
+    pattern = shape.input_state + shape.outcome
+    for mode, (detector, count) in enumerate(zip(detectors, pattern, strict=False)):
         if detector is not None and count > (detector.max_detections or count):
             raise ValueError(
-                f"The accepted pattern {circuit.output_state}, which is input_state followed by "
+                f"The accepted pattern {pattern}, which is input_state followed by "
                 f"outcome, has {count} photons in mode {mode}, but the {detector.type.name.lower()}"
                 f" detector there cannot resolve more than {detector.max_detections}. Lower that "
                 'count, or use detectors that count photons ("pnr").'

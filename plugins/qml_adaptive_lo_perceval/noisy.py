@@ -10,25 +10,41 @@ import numpy as np
 import perceval as pcvl
 from perceval.serialization import serialize_binary
 
-from qml_adaptive_lo.backends import Branches, BranchShape, Cost, Estimate
+from qml_adaptive_lo.backends import (
+    Branches,
+    BranchShape,
+    Cost,
+    Estimate,
+    Route,
+    checkpoint,
+    overlap_circuit,
+)
+from qml_adaptive_lo.kernels.counts import hit_rates
 from qml_adaptive_lo.optics import OverlapCircuit
 
 from .fock import check_size, count_states
-from .hits import HitRoute, check_detectors, circuit_rng, from_counts
+from .hits import branch_keys, check_detectors, count_directions, share
+from .interrupts import restore_ctrl_c
 from .source import SourceSettings, arrival, emissions, mixture
 
 _THRESHOLD = pcvl.Detector.threshold()
 _SERIALISED_THRESHOLD = serialize_binary(_THRESHOLD)
 # Perceval drops terms below 1e-16, and hits(x, x) is about the square of Pr[p].
 _PROBABILITY_FLOOR = 1e-4
+# Measured: to set a circuit up, to merge one term, to walk one state, and to list one pattern.
+_CIRCUIT_SECONDS = 3e-4
 _TERM_SECONDS = 6e-8
+_STATE_SECONDS, _STATE_BYTES = 1.5e-7, 100.0
+_PATTERN_SECONDS, _PATTERN_BYTES = 2e-6, 300.0
+_GROUP_TERMS = 50  # setting up one state of the source takes as long as this many terms
+_KEPT_TOLERANCE = 0.02  # the share of runs kept may be off by about this much, with g2
 # Past either of these one pair takes hours, and counting its terms would itself be slow.
 _MOST_MIXED_PHOTONS = 10
 _HOPELESS_TERMS = 1e11
 
 
 @dataclass(frozen=True)
-class NoisyRoute(HitRoute):
+class NoisyRoute(Route):
     """Simulate each overlap circuit with an imperfect source, and draw shots from the result."""
 
     source: SourceSettings
@@ -37,33 +53,72 @@ class NoisyRoute(HitRoute):
     seed: int
 
     name = "perceval noise"
+    exact = False
+    thread_safe = False  # exqalibur holds the GIL
+
+    @property
+    def rare_remedy(self) -> str:
+        """Say that shots cannot lift a row above the floor."""
+        more = " Taking more shots helps only if shots=None accepts the row." if self.shots else ""
+        return f"Choose a likelier outcome.{more}"
 
     def cost(self, shape: BranchShape) -> Cost:
-        """Count the terms that Perceval merges for a row against itself."""
-        return _cost(self.source, self.threshold, shape.input_state + shape.outcome)
+        """Count the terms that Perceval merges for one pair."""
+        pattern = shape.input_state + shape.outcome
+        if self.threshold:
+            check_detectors([_THRESHOLD] * len(pattern), shape)
+        cost = simulation_cost(self.source, self.threshold, pattern)
+        return cost._replace(pair_seconds=count_directions(self.source, shape) * cost.pair_seconds)
 
     def probability_floor(self, branches: Branches) -> float:
         """Apply the floor to the runs in which the photons arrive, so that loss is harmless."""
         photons = branches.shape.num_photons + branches.shape.num_detected
         return _PROBABILITY_FLOOR * math.sqrt(arrival(self.source, photons))
 
-    def measure(self, circuit: OverlapCircuit) -> Estimate:
-        """Find the chances that a run is a hit and that it is kept, then draw the shots."""
-        if self.threshold:
-            check_detectors([_THRESHOLD] * len(circuit.unitary), circuit)
+    def overlaps(self, left: Branches, right: Branches) -> Estimate:
+        """Measure each pair. A batch against itself is measured above the diagonal and mirrored."""
+        results = np.empty((len(left), len(right), 3))
+        for i, j in np.ndindex(len(left), len(right)):
+            mirrored = left is right and j < i
+            results[i, j] = (
+                results[j, i] if mirrored else self._pair(left[i : i + 1], right[j : j + 1])
+            )
+        return Estimate(*results.transpose(2, 0, 1))
+
+    def _pair(self, left: Branches, right: Branches) -> Estimate:
+        """Return the mean hits per run of a pair's directions, whichever row comes first."""
+        by_key = {branch_keys(branch)[0]: branch for branch in (left, right)}
+        keys = sorted(by_key)
+        first, last = by_key[keys[0]], by_key[keys[-1]]
+        directions = count_directions(self.source, left.shape, right.shape)
+        directions = min(directions, len(keys), self.shots or directions)
+        rng, parts = np.random.default_rng([self.seed, *(int(key, 16) for key in keys)]), []
+        for part, pair in enumerate([(first, last), (last, first)][:directions]):
+            checkpoint()
+            try:
+                hit, kept = self._chances(overlap_circuit(*pair))
+            finally:
+                restore_ctrl_c()
+            if not kept:
+                parts.append((0.0, 0.0, math.inf))
+            elif self.shots is None:
+                parts.append((hit, 0.0, 1 / kept / directions))
+            else:
+                shots = share(self.shots, directions, part)
+                hits = rng.binomial(shots, min(hit / kept, 1.0))
+                rate, error, _ = hit_rates(np.array([hits]), np.array([float(shots)]))
+                parts.append((kept * rate, kept * error, shots / kept))
+        rates, errors, runs = zip(*parts, strict=True)
+        return Estimate(sum(rates) / directions, math.hypot(*errors) / directions, sum(runs))
+
+    def _chances(self, circuit: OverlapCircuit) -> tuple[float, float]:
+        """Return the chances that a run is a hit, and that it is kept."""
         photons, occupied = sum(circuit.input_state), _occupied_part(circuit)
         hit = self._chance(occupied, 0.0, heralds=dict(enumerate(occupied.output_state)))
-        if self.threshold:  # photons that bunch give too few clicks
-            precision = _kept_precision(self.source, circuit.input_state)
-            kept = max(hit, self._chance(circuit, precision, min_photons_filter=photons))
-        else:
-            kept = arrival(self.source, photons)
-        if not kept:
-            return Estimate(0.0, 0.0, math.inf)
-        if self.shots is None:
-            return Estimate(hit, 0.0, 1 / kept)
-        hits = circuit_rng(self.seed, circuit).binomial(self.shots, min(hit / kept, 1.0))
-        return from_counts(hits, self.shots, kept)
+        if not self.threshold:
+            return hit, arrival(self.source, photons)
+        precision = _kept_precision(self.source, circuit.input_state)  # bunched photons lose clicks
+        return hit, max(hit, self._chance(circuit, precision, min_photons_filter=photons))
 
     def _chance(self, circuit: OverlapCircuit, precision: float, **rule: Any) -> float:
         """Return the chance that a run passes a rule, given as settings of the simulator."""
@@ -85,6 +140,22 @@ class NoisyRoute(HitRoute):
         return passes * arrival(self.source, sum(circuit.input_state))
 
 
+class NoiseCheckRoute(NoisyRoute):
+    """The same simulation for the kernel's own `noise`, where the two models agree."""
+
+    def cost(self, shape: BranchShape) -> Cost:
+        """Refuse the one kind of circuit on which they do not."""
+        pattern = shape.input_state + shape.outcome
+        if self.source.indistinguishability < 1 and max(pattern, default=0) > 1:
+            raise ValueError(
+                f"Perceval cannot honour noise.indistinguishability for the input {pattern}, which "
+                "is input_state followed by outcome: it has another model of photons that share a "
+                'mode. Use backend="native", or ask for that model with '
+                "PercevalBackend(noise=perceval.NoiseModel(...))."
+            )
+        return super().cost(shape)
+
+
 def _occupied_part(circuit: OverlapCircuit) -> OverlapCircuit:
     """Drop the empty ports, which play no part in a hit but enlarge the space that SLOS walks."""
     states = np.array([circuit.input_state, circuit.output_state])
@@ -99,11 +170,11 @@ def _kept_precision(source: SourceSettings, input_state: tuple[int, ...]) -> flo
 
     With g2, nearly all the time would go on terms far smaller than the mean pattern's chance.
     """
-    return 0.02 / count_states(len(input_state), sum(input_state)) if source.g2 else 0.0
+    return _KEPT_TOLERANCE / count_states(len(input_state), sum(input_state)) if source.g2 else 0.0
 
 
 @lru_cache(maxsize=256)
-def _cost(source: SourceSettings, threshold: bool, input_state: tuple[int, ...]) -> Cost:
+def simulation_cost(source: SourceSettings, threshold: bool, input_state: tuple[int, ...]) -> Cost:
     """Add up, over the source's states, the products of their groups' numbers of patterns."""
     modes, photons = len(input_state), sum(input_state)
     check_size(input_state)
@@ -115,14 +186,17 @@ def _cost(source: SourceSettings, threshold: bool, input_state: tuple[int, ...])
     for groups, chance in delivered:
         sizes = [group.n for group in groups]
         if threshold:
-            pruned = min(1.0, chance / (50 * precision * delivered.max_p)) if precision else 1.0
+            cut_off = precision * delivered.max_p / _KEPT_TOLERANCE
+            pruned = min(1.0, chance / cut_off) if precision else 1.0
             terms += math.prod(count_states(ports, size) for size in sizes)
             terms += pruned * math.prod(count_states(modes, size) for size in sizes)
             widest = max(widest, pruned * count_states(modes, sum(sizes)))
         elif sum(sizes) == photons:
-            terms += 50 + math.prod(math.comb(photons, size) for size in sizes)
+            terms += _GROUP_TERMS + math.prod(math.comb(photons, size) for size in sizes)
         if terms > _HOPELESS_TERMS:
             break
     walk = count_states(ports, photons)
-    seconds = 3e-4 + _TERM_SECONDS * terms + 1.5e-7 * walk + 2e-6 * widest
-    return Cost(0.0, seconds, 0.0, 300 * widest + 100 * walk)
+    seconds = (
+        _CIRCUIT_SECONDS + _TERM_SECONDS * terms + _STATE_SECONDS * walk + _PATTERN_SECONDS * widest
+    )
+    return Cost(0.0, seconds, 0.0, _PATTERN_BYTES * widest + _STATE_BYTES * walk)

@@ -1,11 +1,14 @@
 """From a Perceval `NoiseModel` to the mixture of photons that enters a circuit."""
 
 import copyreg
+import reprlib
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import exqalibur as xq
 import perceval as pcvl
+
+from qml_adaptive_lo.optics import Noise
 
 # NoiseModel hides its __dict__ behind a method, so it cannot be unpickled. Saved models and
 # parallel grid searches need that, the latter for noise models that no back end holds yet.
@@ -48,6 +51,20 @@ def source_settings(noise: Any) -> SourceSettings:
             "brightness * g2 at most 0.5."
         ) from error
     return settings
+
+
+def kernel_noise_settings(noise: Noise) -> SourceSettings:
+    """Translate the kernel's `noise`, and refuse any setting that Perceval's source lacks."""
+    for name, value in noise.get_params().items():
+        # Overlaps, and settings that differ by stage or by mode, are tuples.
+        if isinstance(value, tuple) or (name == "dark_counts" and value):
+            raise ValueError(
+                f"Perceval cannot honour noise.{name}={reprlib.repr(value)}. It simulates "
+                "indistinguishability, brightness and g2, and one transmittance, efficiency and "
+                'kind of detector for all modes. Use backend="native".'
+            )
+    survives = noise.transmittance * noise.efficiency
+    return SourceSettings(noise.brightness, noise.indistinguishability, noise.g2, True, survives)
 
 
 def emissions(settings: SourceSettings, input_state: tuple[int, ...]) -> Any:

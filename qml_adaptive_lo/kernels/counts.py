@@ -141,7 +141,7 @@ def _own_rates(counts: Any, name: str, size: int) -> Estimate:
             f"{name} must be a pair (hits, runs), for each of the {size} {name} of a test matrix "
             f"against itself; got {counts!r}."
         )
-    hits, runs = _as_counts(*counts, f"{name}[0]", f"{name}[1]", ndim=1)
+    hits, runs = _as_counts(counts[0], counts[1], f"{name}[0]", f"{name}[1]", ndim=1)
     if hits.shape[1] != size:
         raise ValueError(
             f"{name}[0] has {hits.shape[1]} counts, but hits has {size} {name}. Give one for each."

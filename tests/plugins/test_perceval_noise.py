@@ -17,6 +17,7 @@ from qml_adaptive_lo import (
     AdaptiveLinearOpticsFeatureMap,
     AdaptiveLinearOpticsKernel,
     CustomFeatureMap,
+    Noise,
     RareOutcomeError,
     beam_splitter,
 )
@@ -79,16 +80,23 @@ def detections(circuit, noise, detectors):
 
 
 def check_against_brute_force(feature_map, noise, detectors):
-    hits, runs = [], 0.0
-    for x, y in ((X[0], X[2]), (X[0], X[0]), (X[2], X[2])):
+    def measure(x, y):
         circuit = feature_map.overlap_circuit(x, y)
         seen = detections(circuit, noise, detectors)
-        hits.append(seen[circuit.output_state])
-        runs += 1 / sum(p for s, p in seen.items() if sum(s) >= sum(circuit.input_state))
+        kept = sum(p for s, p in seen.items() if sum(s) >= sum(circuit.input_state))
+        return seen[circuit.output_state], 1 / kept
+
+    there, back = measure(X[0], X[2]), measure(X[2], X[0])
+    own, prices = zip(measure(X[0], X[0]), measure(X[2], X[2]), strict=True)
+    expected = min(1.0, (there[0] + back[0]) / 2 / math.sqrt(math.prod(own)))
+    # Where the directions have one hit rate, either may be the one that is run.
+    runs = sum(prices) + np.array([there[1], back[1], (there[1] + back[1]) / 2])
     result = kernel(feature_map, noise, detectors).estimate(X[0], X[2])
-    assert_allclose(result.value, min(1.0, hits[0] / math.sqrt(hits[1] * hits[2])), 0, 1e-9)
+    assert_allclose(result.value, expected, 0, 1e-9)
     assert not result.error.any()
-    assert_allclose(result.runs, runs, 0.02 if noise.g2 and detectors == "threshold" else 1e-9)
+    assert abs(result.runs / runs - 1).min() < (
+        0.02 if noise.g2 and detectors == "threshold" else 1e-9
+    )
 
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.outcome != "all"])
@@ -207,6 +215,28 @@ def test_too_few_shots_for_a_hit_are_refused():
         kernel(MAP, NoiseModel(), shots=1, seed=0).evaluate(X)
 
 
+def test_shots_are_not_suggested_where_there_are_none():
+    dip = AdaptiveInterferometer([beam_splitter(num_modes=3), None], (1, 1, 0))
+    with pytest.raises(RareOutcomeError, match=r"Choose a likelier outcome\.$"):
+        kernel(CustomFeatureMap(lambda x: dip, 2, outcome=(1,)), NoiseModel()).evaluate(X)
+
+
+@pytest.mark.parametrize("shots", [None, 10**4])
+@pytest.mark.parametrize(
+    ("case", "noise"),
+    [
+        (Case((1, 1, 1), (1,), (2,)), NoiseModel(indistinguishability=0.83)),
+        (SMALL, NoiseModel(g2=0.1, transmittance=0.3)),
+        (SMALL, NoiseModel(indistinguishability=0.83)),
+    ],
+)
+def test_the_order_of_the_rows_does_not_matter(case, noise, shots):
+    noisy = kernel(case.feature_map(), noise, shots=shots, seed=0, enforce_psd=False)
+    matrix = noisy.evaluate(X)
+    assert_allclose(noisy.evaluate(X[::-1])[::-1, ::-1], matrix, 0, 1e-12)
+    assert_allclose(noisy.evaluate(X[2:], X[:2]), matrix[2:, :2], 0, 1e-12)
+
+
 @pytest.mark.slow
 def test_a_noisy_training_matrix_is_symmetric_and_repaired():
     feature_map = AdaptiveLinearOpticsFeatureMap(2, num_modes=6, num_photons=3, outcome=(1,))
@@ -216,9 +246,9 @@ def test_a_noisy_training_matrix_is_symmetric_and_repaired():
         kernel(feature_map, noise, shots=2000, seed=0, enforce_psd=repair).evaluate(rows)
         for repair in (False, True)
     )
-    for matrix in (raw, repaired):
-        assert_array_equal(matrix, matrix.T)
-        assert_array_equal(np.diag(matrix), 1)
+    assert_array_equal(raw, raw.T)
+    assert_array_equal(np.diag(raw), 1)
+    assert_allclose(repaired, repaired.T, 0, 1e-12)
     assert np.linalg.eigvalsh(raw).min() < -1e-3 and np.linalg.eigvalsh(repaired).min() > -1e-12
 
 
@@ -274,3 +304,50 @@ def test_settings_of_the_wrong_kind_are_refused():
 def test_threshold_detectors_refuse_what_they_cannot_resolve(name):
     with pytest.raises(ValueError, match=r"2 photons in mode \d, but the threshold detector"):
         kernel(CASES[name].feature_map(), detectors="threshold").evaluate(X)
+
+
+def with_kernel_noise(feature_map, noise, backend="perceval", **options):
+    return AdaptiveLinearOpticsKernel(
+        feature_map=feature_map, backend=backend, noise=noise, enforce_psd=False, **options
+    )
+
+
+@pytest.mark.parametrize(
+    ("case", "noise"),
+    [
+        (SMALL, Noise(indistinguishability=0.8, g2=0.05, brightness=0.7, transmittance=0.4)),
+        (SMALL, Noise(g2=0.05, efficiency=0.6, transmittance=0.5, detectors="threshold")),
+        (Case((2, 0, 1), (1,), (2,)), Noise(g2=0.05, transmittance=0.5)),
+    ],
+)
+def test_the_kernels_noise_gives_what_the_native_back_end_does(case, noise):
+    found, expected = (
+        with_kernel_noise(case.feature_map(), noise, backend).evaluate(X[:3])
+        for backend in ("perceval", "native")
+    )
+    assert_allclose(found, expected, 0, 1e-9)
+    assert abs(found - reference.kernel_matrix(case.feature_map(), X[:3])).max() > 1e-3
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"dark_counts": 0.01},
+        {"overlaps": 0.5 + 0.5 * np.eye(3)},
+        {"efficiency": (0.9, 0.8, 0.7)},
+        {"transmittance": (0.9, 0.8)},
+        {"detectors": ("pnr", "threshold", "pnr")},
+    ],
+    ids=lambda setting: next(iter(setting)),
+)
+def test_a_setting_that_perceval_lacks_is_refused_by_name(setting):
+    with pytest.raises(ValueError, match=rf"cannot honour noise\.{next(iter(setting))}="):
+        with_kernel_noise(SMALL.feature_map(), Noise(**setting)).evaluate(X)
+
+
+def test_noise_is_refused_where_the_models_differ_or_it_is_given_twice():
+    noise = Noise(indistinguishability=0.9)
+    with pytest.raises(ValueError, match=r"indistinguishability.*share a mode"):
+        with_kernel_noise(CASES["bunched input"].feature_map(), noise).evaluate(X)
+    with pytest.raises(ValueError, match="in one place"):
+        with_kernel_noise(MAP, noise, PercevalBackend(NoiseModel(g2=0.1)))

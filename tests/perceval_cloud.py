@@ -1,0 +1,158 @@
+"""A platform in memory, behind the interface of Perceval's `RPCHandler`. It opens no connection.
+
+Perceval's own `RemoteProcessor` and `RemoteComputer` talk to it, and Perceval's own code reads the
+requests. A circuit's counts depend only on the circuit and its limits, so runs can be compared.
+"""
+
+import json
+import zlib
+from dataclasses import dataclass, field
+
+import numpy as np
+import perceval as pcvl
+from perceval.providers.rpc_based_communication_layer import RPCBasedCommunicationLayer
+from perceval.runtime.legacy.parameter_iterator import ParameterIterator
+from perceval.runtime.platform_specs import serialize_specs_backward_compatibility
+from perceval.serialization import deserialize, serialize
+from requests import HTTPError
+
+
+@dataclass
+class Job:
+    command: str
+    circuits: list  # (experiment, max_samples, max_shots, iteration)
+    iterated: bool
+    fault: str | None
+    status: str = "running"
+    results: list = field(default_factory=list)
+
+
+@dataclass
+class Cloud:
+    """`faults` maps a job's number to what goes wrong with it."""
+
+    commands: tuple = ("sample_count", "probs")
+    perfs: dict = field(default_factory=lambda: {"Transmittance (%)": 50.0})
+    specs: dict = field(default_factory=dict)
+    faults: dict = field(default_factory=dict)
+    split_perf: bool = False
+    new_payloads: bool = False
+    seed: int = 0
+    on_send: object = None
+    jobs: list = field(default_factory=list)
+    measured: list = field(default_factory=list)  # a checksum and the kept runs of each circuit
+
+    name, proxies, headers, url = "qpu:memory", None, None, None
+
+    def processor(self, circuit):
+        return pcvl.RemoteProcessor(rpc_handler=self).set_circuit(circuit)
+
+    def computer(self, circuit):
+        return pcvl.RemoteComputer(RPCBasedCommunicationLayer(self)), pcvl.Experiment(circuit)
+
+    def fetch_platform_details(self):
+        specs = {"available_commands": list(self.commands), **self.specs}
+        if self.new_payloads:
+            specs = pcvl.PlatformSpecs()
+            specs.commands = [getattr(pcvl.CommandFactory, name) for name in self.commands]
+            specs = serialize_specs_backward_compatibility(specs)
+        return {"specs": serialize(specs), "type": "physical", "perfs": self.perfs}
+
+    def create_job(self, request):
+        payload = deserialize(json.loads(json.dumps(request))["payload"], strict=False)
+        if "computation" in payload:
+            computation = payload["computation"]
+            iterations = getattr(computation, "iterations", [])
+            circuits = [
+                (
+                    c.experiment,
+                    c.parameters.get("max_samples"),
+                    c.parameters["max_shots"],
+                    c.parameters,
+                )
+                for c in computation
+            ]
+        else:
+            iterations = payload.get("iterator", [])
+            circuits = [
+                (c.experiment, c.max_samples, c.max_shots, c.parameters or {})
+                for c in ParameterIterator.from_payload(payload)
+            ]
+        assert payload["command"] in self.commands
+        self.jobs.append(
+            Job(payload["command"], circuits, bool(iterations), self.faults.get(len(self.jobs)))
+        )
+        if self.on_send:
+            self.on_send()
+        return str(len(self.jobs) - 1)
+
+    def get_job_status(self, number):
+        job = self.jobs[int(number)]
+        if job.fault == "Ctrl-C":  # pressed while the job runs
+            job.fault = "hangs"
+            raise KeyboardInterrupt
+        if job.status == "running" and job.fault != "hangs":
+            done = {
+                "fails": 0,
+                "no result": 0,
+                "stops short": 1,
+                "fails halfway": 2,
+                "returns half": 2,
+            }.get(job.fault)
+            job.results = [self._run(job, *circuit) for circuit in job.circuits[:done]]
+            job.status = (
+                "error" if job.fault in ("fails", "fails halfway", "stops short") else "completed"
+            )
+        times = dict.fromkeys(("creation_datetime", "start_time", "duration", "progress"), 0)
+        return {
+            "status": job.status,
+            "status_message": "the laser is off",
+            "progress_message": "",
+            **times,
+        }
+
+    def cancel_job(self, number):
+        job = self.jobs[int(number)]
+        job.status, job.results = "canceled", [self._run(job, *c) for c in job.circuits[:2]]
+
+    def get_job_results(self, number):
+        job = self.jobs[int(number)]
+        if job.fault == "unreadable":
+            job.fault = None
+            raise ConnectionError("the line is down")
+        if job.fault == "fails":
+            raise HTTPError("404: this job has no results")
+        if not job.results:
+            return {"results": None}
+        results = {"results_list": job.results} if job.iterated else job.results[0]
+        return {"results": json.dumps(serialize(results))}
+
+    def _run(self, job, experiment, max_samples, max_shots, iteration):
+        if job.fault == "empty":
+            return {"results": pcvl.BSCount(), "global_perf": 0.0, "iteration": {}}
+        simulator = pcvl.SimulatedComputer("SLOS")
+        simulator.noise = experiment.noise or pcvl.perf_dict_to_noise(self.perfs)
+        exact = simulator.probs(
+            experiment, precision=0, compilation_seed=iteration.get("compilation_seed")
+        )
+        found, kept = exact["results"], exact["global_perf"]
+        if job.command != "probs":
+            states = sorted((state for state, chance in found.items() if chance > 1e-9), key=list)
+            chances = np.array([found[state] for state in states]).round(9)
+            checksum = zlib.crc32(chances.round(6).tobytes())
+            rng = np.random.default_rng([self.seed, checksum, max_samples])
+            any_click = 1 - (1 - simulator.noise.transmittance) ** experiment.input_state.n
+            total = min(max_samples, rng.binomial(max_shots, min(kept / any_click, 1)))
+            total = total // 2 if job.fault == "stops short" else total
+            counts = rng.multinomial(total, chances / chances.sum()).tolist()
+            found = pcvl.BSCount(
+                {s: count for s, count in zip(states, counts, strict=True) if count}
+            )
+            found = pcvl.sample_count_to_samples(found) if job.command == "samples" else found
+            self.measured.append((checksum, total))
+        perf = (
+            {"physical_perf": 2 * kept, "logical_perf": 0.5}
+            if self.split_perf
+            else {"global_perf": kept}
+        )
+        return {"results": found, "iteration": {}, **perf}
