@@ -1,29 +1,35 @@
 """The built-in feature map."""
 
-from collections import defaultdict
+import math
 from collections.abc import Sequence
-from dataclasses import astuple, fields
-from functools import lru_cache, partial
+from dataclasses import astuple
+from functools import lru_cache
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from .._checks import as_rows, column_names
-from .._engine.branches import Batch, BranchShape, Shapes
+from .._checks import as_vector
+from .._engine.branches import Shapes, all_outcomes
+from .._numerics.phasors import MAX_ANGLE
 from .._runtime.limits import Work
-from .._runtime.memo import row_cache
-from .._types import ComplexArray, Counts, IntArray, RealArray
-from ..optics import AdaptiveInterferometer
-from ..optics.interferometer import Stage
+from .._types import Counts, RealArray
+from .angles import Angles
+from .architecture import Architecture, checked_sizes
 from .base import FeatureMap, Outcome
-from .layers import Architecture, Layers
-from .parameters import MAX_PHASE, checked_parameters
+from .circuit import Circuit
+from .compiled import CompiledFeatureMap
+from .layers import LayerAngles, Layers
+from .layout import Layout
+from .parameters import varying_features
+from .weights import Weights, read_only
+from .whitening import MOST_TERMS, fit_encoding, fitting_work, overlap_terms
+
+_MOST_SAVED = 500  # encodings, for a map whose outcome is a function
 
 _draw = lru_cache(maxsize=4)(Layers.draw)
 
 
-class AdaptiveLinearOpticsFeatureMap(FeatureMap):
+class AdaptiveLinearOpticsFeatureMap(CompiledFeatureMap):
     """Encode rows of data in phase shifters between random mixers, with feed-forward.
 
     Every stage of Eq. 13 is a run of layers: a fixed Haar-random mixer, then a phase shifter on
@@ -60,7 +66,11 @@ class AdaptiveLinearOpticsFeatureMap(FeatureMap):
         The first modes are measured, in order. By default, the length of a tuple `outcome`, or 1.
     weights : array, optional
         A scale for each feature, an offset for each phase shifter, then for each phase shifter its
-        slope in each earlier count. By default ones, zeros and random angles; see `weight_values`.
+        slope in each earlier count. By default ones, zeros and random angles; see `weight_names`.
+    frozen : str or sequence of str
+        Names or shell patterns, such as "*.offset", of weights that training leaves alone.
+    feed_forward : bool
+        If False, no phase depends on the counts, and there are no slopes. The mixers are the same.
 
     Examples
     --------
@@ -69,12 +79,10 @@ class AdaptiveLinearOpticsFeatureMap(FeatureMap):
     <AdaptiveInterferometer: 4 photons in 8 modes, measuring (0,)>
     """
 
-    bandwidth: float | RealArray
-    center: float | RealArray
-    spread: float | RealArray
-    weights: RealArray | None
+    feed_forward: bool = True
     _architecture: Architecture
     _drawn: Layers | None
+    _encodings: dict[tuple[Counts, ...], RealArray]  # by the outcomes that a row keeps
 
     def __init__(
         self,
@@ -91,173 +99,121 @@ class AdaptiveLinearOpticsFeatureMap(FeatureMap):
         input_state: Sequence[int] | None = None,
         num_measurements: int | None = None,
         weights: ArrayLike | None = None,
+        frozen: str | Sequence[str] = (),
+        feed_forward: bool = True,
     ) -> None:
-        self._configure(**{name: value for name, value in locals().items() if name != "self"})
+        self._store(locals())
 
     @property
-    def weight_values(self) -> RealArray:
-        """A copy of the weights in force: `weights`, or the defaults."""
-        return self._weights.copy()
-
-    def calibrate(self, X: ArrayLike, per_feature: bool = True) -> Self:
-        """Set `center` and `spread` for data on any scale, and return the map.
-
-        Parameters
-        ----------
-        X : array of shape (rows, feature_dimension)
-            The training rows.
-        per_feature : bool
-            Whether to standardise each feature. Otherwise they share one spread, which suits
-            features with one unit, such as pixels.
-        """
-        rows = as_rows(X, "X", self.feature_dimension)
-        if len(rows) < 2 or not (varies := _varies(rows)).any():
-            raise ValueError(f"X must have at least two different rows; got shape {rows.shape}.")
-        # A feature that never varied says nothing, whatever its value in later rows.
-        own = rows.std(axis=0) * varies
-        spread = own if per_feature else np.sqrt(np.mean(own**2))
-        self.set_params(center=rows.mean(axis=0), spread=spread)
-        self.__dict__["_columns"] = column_names(X)
-        return self
-
-    def standardized(self, rows: RealArray) -> RealArray:
-        """Return ``(rows - center) / spread`` for checked rows."""
-        return (rows - self.center) * self._gains
-
-    def shapes(self, rows: RealArray, name: str, noise: Any = None) -> Shapes:
-        """Count the checked rows that keep each outcome."""
-        return {shapes: len(picks) for shapes, picks in self._members(rows, name).items()}
+    def weight_names(self) -> list[str]:
+        """Names such as "scale0", "stage1.layer0.mode3.offset" and "stage1.layer0.mode3.slope0"."""
+        return self._architecture.weight_names
 
     def work(self, shapes: Shapes, backward: bool = False) -> Work:
-        """Estimate the work of drawing the matrices, unless that is done, and of the branches."""
-        count = sum(len(each) * rows for each, rows in shapes.items())
-        work = super().work(shapes) + Work(count * self._architecture.row_seconds, 0.0)
-        if self._drawn is not None:
-            return work
-        remedy = "Use fewer modes or reps, or reduce the features first, for example with PCA."
-        return work + Work(*self._architecture.setup_cost, remedy)
+        """Estimate the work of `branches`, with the matrices and encodings that are still to do."""
+        work = super().work(shapes, backward)
+        if self._drawn is None:
+            work += self._architecture.drawing_work
+        for each in shapes:
+            if (outcomes := self._kept_with(each[0].outcome)) not in self._encodings:
+                work += fitting_work(self._architecture, self._layout.shapes(outcomes, None))
+        return work
 
-    def branches(self, rows: RealArray, name: str, noise: Any = None) -> list[Batch]:
-        """Send the photons of each checked row through the layers."""
-        members, state = self._members(rows, name), self._architecture.input_state
-        count = sum(len(shapes) * len(picks) for shapes, picks in members.items())
-        return row_cache.get(
-            (self._layers, list(members)),
-            [self._features(rows) * self._scales, self._weights, *members.values()],
-            16 * count * len(state) * sum(state),
-            lambda: [self._group(rows, name, *member) for member in members.items()],
-        )
-
-    def vjp(
-        self,
-        rows: RealArray,
-        batch: Batch,
-        d_columns: Sequence[ComplexArray],
-        *,
-        by_rows: bool = True,
-        by_weights: bool = True,
-    ) -> tuple[RealArray, RealArray]:
-        """Turn derivatives by a batch's conjugate columns into ones by its rows and the weights."""
-        phases = self._data_phases(rows, "X", batch.shapes, batch.rows)
-        parts = [
-            self._layers.pull_back(phases, self._weights, branches, d)
-            for branches, d in zip(batch.branches, d_columns, strict=True)
-        ]
-        d_phases, d_weights = (np.sum(part, axis=0) for part in zip(*parts, strict=True))
-        d_inputs = d_phases.T @ self._layers.encoding(batch.shapes)
-        d_weights[: self.feature_dimension] = (d_inputs * self._features(rows[batch.rows])).sum(0)
-        return d_inputs * (self._scales * self.bandwidth * self._gains), d_weights
+    def __copy__(self) -> Self:
+        twin = super().__copy__()
+        vars(twin)["_encodings"] = self._encodings.copy()
+        return twin
 
     def __getstate__(self) -> dict[str, Any]:
         """Save the matrices themselves, since a seed's stream may change between libraries."""
-        matrices = {field.name: getattr(self._layers, field.name) for field in fields(Layers)}
-        if not callable(self.outcome):
-            signature = self._signature(np.zeros(0), "")
-            outcomes = tuple(shape.outcome for shape in signature)
-            matrices["encodings"] = {outcomes: self._layers.encoding(signature)}
-        sizes = astuple(self._architecture)
-        return {**super().__getstate__(), "_architecture": sizes, "_drawn": matrices}
+        layers, state = self._layers, super().__getstate__()
+        del state["_encodings"]
+        state["_drawn"] = {
+            "mixers": layers.mixers,
+            "default_weights": layers.default_weights,
+            "start": layers.start,
+            "encodings": {outcomes: self._encoding(outcomes) for outcomes in self._to_save()},
+        }
+        return {**state, "_architecture": astuple(self._architecture)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        sizes, matrices = Architecture(*state["_architecture"]), Layers(**state["_drawn"])
-        super().__setstate__({**state, "_architecture": sizes, "_drawn": matrices})
-        self._configure(**self.get_params())
+        sizes, matrices = Architecture(*state["_architecture"]), dict(state["_drawn"])
+        encodings = dict(matrices.pop("encodings"))
+        layers = Layers(**matrices, num_measurements=sizes.num_measurements)
+        restored = {"_architecture": sizes, "_drawn": layers, "_encodings": encodings}
+        super().__setstate__({**state, **restored})
 
     @property
     def _layers(self) -> Layers:
         if (layers := self._drawn) is None:
-            layers = self.__dict__["_drawn"] = _draw(self._architecture)
+            layers = vars(self)["_drawn"] = _draw(self._architecture)
         return layers
 
     @property
-    def _weights(self) -> RealArray:
-        return self._layers.default_weights if self.weights is None else self.weights
+    def _circuit(self) -> Circuit:
+        return self._layers.circuit
 
     @property
-    def _scales(self) -> RealArray:
-        return self._weights[: self.feature_dimension]
+    def _num_weights(self) -> int:
+        return self._architecture.num_weights
 
-    @property
-    def _gains(self) -> float | RealArray:
-        return (self.spread > 0) / (self.spread + (self.spread == 0))
+    def _default_weights(self) -> RealArray:
+        return self._layers.default_weights
 
-    def _configure(self, **params: Any) -> None:
-        params, architecture = checked_parameters(params)
-        if architecture != self.__dict__.get("_architecture"):
-            params.update(_architecture=architecture, _drawn=None)
-        if np.ndim(params["center"]) == np.ndim(params["spread"]) == 0:
-            params.update(_columns=())
-        self.__dict__.update(params)
+    def _check(self) -> None:
+        params, architecture = checked_sizes(vars(self))
+        if architecture != vars(self).get("_architecture"):
+            params.update(_architecture=architecture, _drawn=None, _encodings={})
+        layout = Layout(architecture.input_state, tuple(range(architecture.num_measurements)))
+        vars(self).update(params, _layout=layout, _size=architecture.size)
+        super()._check()
 
-    def _interferometer(self, row: RealArray) -> AdaptiveInterferometer:
-        phases = self._data_phases(row[None], "x", self._signature(row, "x"), np.array([0]))
-        stage = partial(self._layers.stage, phases[:, 0], self._weights)
-        stages: list[Stage] = [stage(()), *[stage] * self._architecture.num_measurements]
-        return AdaptiveInterferometer(stages, self._architecture.input_state)
+    def _checked_weights(self, weights: Any) -> tuple[Weights, RealArray | None]:
+        if weights is None:
+            return None, None
+        name = "weights (None gives the defaults)"
+        vector = read_only(as_vector(weights, name, self._num_weights))
+        if (largest := abs(vector[self.feature_dimension :]).max()) > MAX_ANGLE:
+            raise ValueError(f"weights holds an angle of {largest:.3g}. Reduce it modulo 2 pi.")
+        return vector, vector
 
-    def _signature(self, row: RealArray, where: str) -> tuple[BranchShape, ...]:
-        state = self._architecture.input_state
-        outcomes = self._outcomes(row, where, self._architecture.num_measurements, sum(state))
-        return _shapes(state, outcomes)
+    def _angles(self, outcome: Counts) -> Angles:
+        key = "angles", None if self.outcome == "all" else outcome
+        if (angles := self._cache.get(key)) is None:
+            encoding = self._encoding(self._kept_with(outcome))
+            angles = self._cache[key] = LayerAngles(self._layers, encoding, self._weights)
+        return angles
 
-    def _members(self, rows: RealArray, name: str) -> dict[tuple[BranchShape, ...], IntArray]:
-        """Sort the rows by the outcomes that they keep."""
-        if len(rows) and not callable(self.outcome):
-            return {self._signature(rows[0], name): np.arange(len(rows))}
-        members = defaultdict(list)
-        for index, row in enumerate(rows):
-            members[self._signature(row, f"{name}[{index}]")].append(index)
-        return {signature: np.array(picks) for signature, picks in members.items()}
+    def _kept_with(self, outcome: Counts) -> tuple[Counts, ...]:
+        """Return all outcomes of a row that keeps this one."""
+        return self._layout.fixed_outcomes("all") if self.outcome == "all" else (outcome,)
 
-    def _group(
-        self, rows: RealArray, name: str, signature: tuple[BranchShape, ...], picks: IntArray
-    ) -> Batch:
-        self._layers.encoding(signature)  # fitted here, and not by each thread
-        phases, seconds = (
-            partial(self._data_phases, rows, name, signature),
-            self._architecture.row_seconds,
-        )
-        return self._layers.group(picks, phases, self._weights, signature, seconds)
+    def _encoding(self, outcomes: tuple[Counts, ...]) -> RealArray:
+        if outcomes not in self._encodings:
+            shapes = self._layout.shapes(outcomes, None)
+            self._encodings[outcomes] = fit_encoding(self._layers, shapes)
+        return self._encodings[outcomes]
 
-    def _features(self, rows: RealArray) -> RealArray:
-        return self.standardized(rows) * self.bandwidth
+    def _to_save(self) -> list[tuple[Counts, ...]]:
+        """List the encodings that a saved map holds. They depend on its parameters alone.
 
-    def _data_phases(
-        self, rows: RealArray, name: str, signature: tuple[BranchShape, ...], picks: IntArray
-    ) -> RealArray:
-        phases = self._layers.encoding(signature) @ (self._features(rows[picks]) * self._scales).T
-        if not (largest := np.abs(phases).max()) <= MAX_PHASE:
-            raise ValueError(
-                f"{name} gives a phase of {largest:.3g} radians, and at most {MAX_PHASE:g} can be "
-                "computed reliably. Standardise the data, or call feature_map.calibrate(X)."
-            )
-        return phases
-
-
-@lru_cache(maxsize=256)
-def _shapes(input_state: Counts, outcomes: tuple[Counts, ...]) -> tuple[BranchShape, ...]:
-    """Return the same objects each time, since they remember what is derived from them."""
-    return tuple(BranchShape(input_state, outcome) for outcome in outcomes)
+        A function may choose any outcome, so all are saved, as far as about a second of fitting
+        allows. Those that count few photons come first.
+        """
+        if not callable(self.outcome):
+            return [self._layout.fixed_outcomes(self.outcome)]
+        measurements, photons = len(self._layout.measured_modes), sum(self._layout.input_state)
+        while math.comb(photons + measurements, photons) > _MOST_SAVED:
+            photons -= 1
+        listed, terms = [], 0
+        for outcome in all_outcomes(measurements, photons):
+            shapes = self._layout.shapes((outcome,), None)
+            own = overlap_terms(self.feature_dimension, shapes)
+            terms += self._architecture.whitening_terms + (own if own <= MOST_TERMS else 0)
+            if terms > MOST_TERMS:
+                break
+            listed.append((outcome,))
+        return listed
 
 
 def map_for_data(rows: RealArray, least_modes: int = 0) -> FeatureMap:
@@ -265,10 +221,4 @@ def map_for_data(rows: RealArray, least_modes: int = 0) -> FeatureMap:
     feature_map = AdaptiveLinearOpticsFeatureMap(rows.shape[1])
     if least_modes > len(feature_map._architecture.input_state):
         feature_map.set_params(num_modes=least_modes)
-    return feature_map.calibrate(rows) if _varies(rows).any() else feature_map
-
-
-def _varies(rows: RealArray) -> np.ndarray:
-    """Say which features differ between the rows by more than rounding."""
-    low, high = rows.min(axis=0), rows.max(axis=0)
-    return high - low > 1e-14 * np.maximum(abs(low), abs(high))
+    return feature_map.calibrate(rows) if varying_features(rows).any() else feature_map

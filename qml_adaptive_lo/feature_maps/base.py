@@ -1,81 +1,83 @@
-"""What all feature maps share: their outcomes, their parameters and the way they are saved."""
+"""What the kernels and models ask of a feature map, answered by building each row's circuit."""
 
 import copy
-from abc import ABC, abstractmethod
+import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
 
-from .._checks import as_counts, as_outcome, as_rows, check_columns
-from .._engine.branches import Batch, Shapes, all_outcomes
+from .._checks import as_rows, check_columns
+from .._engine.branches import Batch, Shapes, count_shapes
 from .._runtime.limits import Work
-from .._runtime.saving import Versioned
 from .._types import ComplexArray, Counts, RealArray
 from ..optics import AdaptiveInterferometer, OverlapCircuit
 from ..optics.drawing import draw
-from ..optics.noise import as_noise
+from ..optics.noise import Noise, as_noise
+from .building import Builder
+from .layout import Layout
+from .parameters import MapParameters
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Outcome: TypeAlias = Sequence[int] | Callable[[RealArray], Sequence[int]] | Literal["all"]
 
+_SAMPLE_ROWS = 8  # circuits that are built to learn the shapes and the time of the others
 
-class FeatureMap(Versioned, BaseEstimator, ABC):
+
+class FeatureMap(MapParameters):
     """Turns each row of data into an adaptive interferometer and the outcome to select.
 
-    Parameters are checked when they are set, and a refused change leaves the map as it was.
+    To write your own, subclass it. As in scikit-learn, ``__init__`` stores each argument under its
+    own name. It must set `feature_dimension`, and may set the other attributes below. Then define
+    ``build(self, x)``, or ``build(self, x, weights)`` if there are weights, which returns an
+    `AdaptiveInterferometer`.
+
+    Attributes
+    ----------
+    feature_dimension : int
+    outcome : tuple, callable or "all"
+        The counts to post-select, a function that gives them for a row, or "all" to keep every
+        outcome. By default ``()``, for a circuit with no measurement.
+    weights : array, mapping from names to numbers, or None
+        The trainable weights. `build` receives them in the same form.
+    frozen : sequence of str
+        Names from `weight_names`, or shell patterns, of weights that training leaves alone.
+    bandwidth, center, spread : float or array of `feature_dimension` floats
+        The circuit sees ``bandwidth * (x - center) / spread``, and by default x itself. A feature
+        whose spread is 0 is ignored. `calibrate` sets the last two.
+    noise : Noise or None
+        The noise that the map's own experiment carries. A kernel's ``noise=`` replaces it.
+
+    Examples
+    --------
+    >>> from qml_adaptive_lo import AdaptiveLinearOpticsKernel, beam_splitter
+    >>> class Rotation(FeatureMap):
+    ...     def __init__(self, gain=1.0):
+    ...         self.gain = gain
+    ...         self.feature_dimension = 1
+    ...
+    ...     def build(self, x):
+    ...         return AdaptiveInterferometer([beam_splitter(self.gain * x[0])], (1, 0))
+    >>> AdaptiveLinearOpticsKernel(feature_map=Rotation(gain=2.0)).evaluate([[0]], [[np.pi / 6]])
+    array([[0.25]])
     """
 
-    feature_dimension: int
-    outcome: Outcome
+    build: Any
     noise: Any = None
-    _columns: tuple[Any, ...] = ()  # of the DataFrame that the map was calibrated on
 
-    @property
-    def num_parameters(self) -> int:
-        """The number of features, under the name that Qiskit's feature maps give it."""
-        return self.feature_dimension
-
-    @property
-    def weight_values(self) -> RealArray:
-        """The trainable weights in force."""
-        return np.zeros(0)
-
-    @property
-    def weight_names(self) -> list[str]:
-        """The name of each weight."""
-        return [f"w[{index}]" for index in range(len(self.weight_values))]
-
-    @property
-    def trainable(self) -> np.ndarray:
-        """A mask of the weights that training may change."""
-        return np.ones(len(self.weight_values), dtype=bool)
-
-    def with_weights(self, values: RealArray) -> Self:
-        """Return a copy with all weights replaced."""
-        return copy.copy(self).set_params(weights=values)
-
-    def noise_in_force(self, noise: Any) -> Any:
-        """Return `noise` if it is given and the map's own otherwise, or None if that is ideal."""
-        return as_noise(self.noise if noise is None else noise)
-
-    def checked_rows(self, data: ArrayLike, name: str) -> RealArray:
-        """Return data as clean rows for this map, or say what is wrong with the argument `name`."""
-        rows = as_rows(data, name, self.feature_dimension)
-        check_columns(data, name, self._columns, "the data that the map was calibrated on")
-        return rows
-
-    def standardized(self, rows: RealArray) -> RealArray:
-        """Return checked rows after the map's calibration, if it has any."""
-        return rows
+    def __init__(self) -> None:
+        pass
 
     def interferometer(self, x: ArrayLike) -> AdaptiveInterferometer:
         """Return the circuit for one row of data."""
-        return self._interferometer(self._row(x, "x"))
+        return self._interferometer(self._row(x, "x"), "x")
+
+    def outcomes(self, x: ArrayLike) -> tuple[Counts, ...]:
+        """Return the outcomes of ``interferometer(x)`` that the row keeps, heralds included."""
+        return self._selected(x, "x")[1]
 
     def overlap_circuit(self, x: ArrayLike, y: ArrayLike) -> OverlapCircuit:
         """Return the static interferometer that measures the kernel between two rows.
@@ -89,26 +91,56 @@ class FeatureMap(Versioned, BaseEstimator, ABC):
         """
         if self.outcome == "all":
             raise ValueError('An overlap circuit needs one outcome, not outcome="all". Select one.')
-        (ours, p), (theirs, q) = (self._selected(*row) for row in ((x, "x"), (y, "y")))
+        ours, (p,) = self._selected(x, "x")
+        theirs, (q,) = self._selected(y, "y")
         return ours.overlap_circuit(p, theirs, q)
 
     def draw(self, x: ArrayLike | None = None, ax: "Axes | None" = None) -> "Axes":
-        """Draw the circuit for a row, by default of zeros, with Matplotlib, and return the axes."""
-        circuit, outcome = self._selected(np.zeros(self.feature_dimension) if x is None else x, "x")
-        return draw(circuit, ax, "x", None if self.outcome == "all" else outcome)
+        """Draw the circuit for a row with Matplotlib, and return the axes.
 
-    @abstractmethod
-    def shapes(self, rows: RealArray, name: str, noise: Any = None) -> Shapes:
-        """Count the checked rows that have each tuple of shapes, without building them all."""
+        The default row is `center`.
+        """
+        row = np.zeros(self.feature_dimension) + self.center if x is None else x
+        circuit, outcomes = self._selected(row, "x")
+        return draw(circuit, ax, "x", None if self.outcome == "all" else outcomes[0])
+
+    def noise_in_force(self, noise: Any) -> Noise | None:
+        """Return `noise` if it is given and the map's own otherwise, or None if that is ideal."""
+        return as_noise(self.noise if noise is None else noise)
+
+    def checked_rows(self, data: ArrayLike, name: str) -> RealArray:
+        """Return data as clean rows for this map, or say what is wrong with the argument `name`."""
+        rows = as_rows(data, name, self.feature_dimension)
+        if self._columns:
+            check_columns(data, name, self._columns, "the data that the map was calibrated on")
+        return rows
+
+    def shapes(self, rows: RealArray, name: str, noise: Noise | None = None) -> Shapes:
+        """Count the checked rows that have each tuple of shapes, from a sample of them."""
+        count, builder = min(len(rows), _SAMPLE_ROWS), self._builder()
+        picks = np.linspace(0, len(rows) - 1, count, dtype=np.int64)
+        sample = builder.branches(rows[picks], self._features(rows[picks]), name, noise, picks)
+        if count:
+            self._cache["build seconds"] = builder.typical_seconds
+        return {
+            shapes: math.ceil(found * len(rows) / count)
+            for shapes, found in count_shapes(sample).items()
+        }
 
     def work(self, shapes: Shapes, backward: bool = False) -> Work:
-        """Estimate the work of `branches`, any set-up included."""
-        entries = sum(s.num_modes * len(s.inputs) * n for each, n in shapes.items() for s in each)
-        return Work(0.0, 32.0 * entries)
+        """Estimate the work of `branches`, and with `backward` that of `vjp` too.
 
-    @abstractmethod
-    def branches(self, rows: RealArray, name: str, noise: Any = None) -> list[Batch]:
+        The time of one circuit is the one that the last call of `shapes` measured.
+        """
+        builds = 1 + backward * 2 * (self.feature_dimension + self._num_weights)
+        seconds = builds * sum(shapes.values()) * self._cache.get("build seconds", 0.0)
+        remedy = "Use fewer rows or weights, or a PercevalFeatureMap, which builds no circuits."
+        return Work(seconds, 2 * column_bytes(shapes), remedy)
+
+    def branches(self, rows: RealArray, name: str, noise: Noise | None = None) -> list[Batch]:
         """Return the branches of checked rows, in one batch for each tuple of shapes."""
+        labels = np.arange(len(rows))
+        return self._builder().branches(rows, self._features(rows), name, noise, labels)
 
     def vjp(
         self,
@@ -119,71 +151,55 @@ class FeatureMap(Versioned, BaseEstimator, ABC):
         by_rows: bool = True,
         by_weights: bool = True,
     ) -> tuple[RealArray, RealArray]:
-        """Turn derivatives by a batch's conjugate columns into ones by its rows and the weights."""
-        raise ValueError(f"{type(self).__name__} has no gradients. Use the built-in map.")
+        """Turn derivatives by a batch's conjugate columns into derivatives by its inputs.
 
-    def set_params(self, **params: Any) -> Self:
-        """Change several parameters at once."""
-        known = self.get_params(deep=False)
-        if unknown := sorted(params.keys() - known.keys()):
+        Returns those by ``rows[batch.rows]`` and by all weights. A part that is not asked for
+        may be left at zero.
+        """
+        features = self._features(rows[batch.rows])
+        d_features, d_weights = self._builder().vjp(features, batch, d_columns, by_rows, by_weights)
+        return d_features * self._gains, d_weights
+
+    def _builder(self) -> Builder:
+        if not callable(getattr(self, "build", None)):
             raise ValueError(
-                f"{type(self).__name__} has no parameter {unknown[0]!r}; it has {list(known)}."
+                f"{type(self).__name__} has no method build(x). Define one that returns an "
+                "AdaptiveInterferometer, and that also takes weights if the map has any."
             )
-        self._configure(**{**known, **params})
-        return self
+        return Builder(self.build, self.outcome, self._weights, self._arranged)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        self.set_params(**{name: value})
-
-    def __sklearn_clone__(self) -> Self:
-        return copy.copy(self)  # no attribute is ever edited in place
-
-    @abstractmethod
-    def _configure(self, **params: Any) -> None:
-        """Check all parameters, and only then store them in ``__dict__``."""
-
-    @abstractmethod
-    def _interferometer(self, row: RealArray) -> AdaptiveInterferometer:
-        """Return the circuit for a checked row."""
+    def _interferometer(self, row: RealArray, name: str) -> AdaptiveInterferometer:
+        """Return the circuit for a checked row. Later changes to the map do not reach it."""
+        return copy.copy(self)._builder().interferometer(self._features(row))
 
     def _row(self, x: ArrayLike, name: str) -> RealArray:
         rows = self.checked_rows(x, name)
         if len(rows) != 1:
             raise ValueError(f"{name} must be one row; got {len(rows)}. Call once for each row.")
-        return rows[0].copy()
+        return rows[0]
 
-    def _selected(self, x: ArrayLike, name: str) -> tuple[AdaptiveInterferometer, Counts]:
-        circuit, row = self._interferometer(self._row(x, name)), self._row(x, name)
-        return circuit, self._outcomes(row, name, circuit.num_measurements, circuit.num_photons)[0]
+    def _layout_of(self, circuit: AdaptiveInterferometer) -> Layout:
+        return Layout(circuit.input_state, circuit.measured_modes)
 
-    def _outcomes(
-        self, row: RealArray, where: str, num_measurements: int, num_photons: int
-    ) -> tuple[Counts, ...]:
-        """Return the outcomes that a row keeps."""
-        if isinstance(self.outcome, str):
-            return tuple(all_outcomes(num_measurements, num_photons))
-        if callable(self.outcome):
-            chosen, name = self.outcome(row.copy()), f"outcome({where})"
-            return (as_outcome(chosen, name, num_measurements, num_photons),)
-        return (as_outcome(self.outcome, "outcome", num_measurements, num_photons),)
+    def _selected(
+        self, x: ArrayLike, name: str
+    ) -> tuple[AdaptiveInterferometer, tuple[Counts, ...]]:
+        row = self._row(x, name)
+        circuit = self._interferometer(row, name)
+        return circuit, self._layout_of(circuit).outcomes(self.outcome, row, name)
+
+
+def column_bytes(shapes: Shapes) -> float:
+    """Return the size of the columns of all branches."""
+    entries = (s.num_modes * len(s.inputs) * rows for each, rows in shapes.items() for s in each)
+    return 16.0 * sum(entries)
 
 
 def checked_map(feature_map: Any) -> FeatureMap:
     """Refuse anything else, such as a Qiskit circuit."""
     if not isinstance(feature_map, FeatureMap):
         raise ValueError(
-            "feature_map must be an AdaptiveLinearOpticsFeatureMap or a CustomFeatureMap; "
-            f"got {type(feature_map).__name__}."
+            "feature_map must be an AdaptiveLinearOpticsFeatureMap, a CustomFeatureMap or another "
+            f"FeatureMap; got {type(feature_map).__name__}."
         )
     return feature_map
-
-
-def checked_outcome(outcome: Any) -> Outcome:
-    """Return "all", a function, or a tuple of counts."""
-    if isinstance(outcome, str) and outcome != "all":
-        raise ValueError(
-            f'outcome must be a tuple of counts, a function of the row or "all"; got {outcome!r}.'
-        )
-    return (
-        outcome if isinstance(outcome, str) or callable(outcome) else as_counts(outcome, "outcome")
-    )

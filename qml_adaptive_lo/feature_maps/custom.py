@@ -1,113 +1,64 @@
 """A feature map made of the user's own circuits."""
 
-import math
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
-import numpy as np
+from numpy.typing import ArrayLike
 
-from .._checks import as_integer
-from .._engine.branches import Batch, Branches, Shapes
-from .._runtime.tasks import counted
-from .._types import RealArray
 from ..optics import AdaptiveInterferometer
-from .base import FeatureMap, Outcome, checked_outcome
-
-_SAMPLE_ROWS = 8
+from .base import FeatureMap, Outcome
 
 
 class CustomFeatureMap(FeatureMap):
-    """Encode each row in a circuit of your own.
+    """Encode each row in a circuit that a function of yours builds.
+
+    A matrix costs one call of `build` for each row. A gradient comes from central differences of
+    the circuits, at two more calls for each row and weight, and is right to about 1e-9.
 
     Parameters
     ----------
     build : callable
-        Takes a row, as a float array, and returns an `AdaptiveInterferometer`. It is called anew
-        for every matrix, since it may depend on state that the map cannot see.
+        ``build(x)``, or with `weights` ``build(x, weights)``, returns the `AdaptiveInterferometer`
+        for a row. It is called anew for every matrix, since it may depend on state that the map
+        cannot see.
     feature_dimension : int
     outcome : tuple, callable or "all"
         The counts to post-select, a function that gives them for a row, or "all" to keep every
         outcome.
+    weights : array, or mapping from names to numbers, optional
+        The starting values of the trainable weights. `build` receives them in the same form.
+    frozen, bandwidth, center, spread
+        As in `FeatureMap`. By default all weights are trained, and `build` sees the row itself.
 
     Examples
     --------
+    >>> import numpy as np
     >>> from qml_adaptive_lo import AdaptiveLinearOpticsKernel, beam_splitter
-    >>> def build(x):
-    ...     return AdaptiveInterferometer([beam_splitter(x[0])], input_state=(1, 0))
-    >>> feature_map = CustomFeatureMap(build, 1, outcome=())
-    >>> AdaptiveLinearOpticsKernel(feature_map=feature_map).evaluate([[0.0], [np.pi / 3]])
+    >>> def build(x, weights):
+    ...     return AdaptiveInterferometer([beam_splitter(weights["gain"] * x[0])], (1, 0))
+    >>> feature_map = CustomFeatureMap(build, 1, outcome=(), weights={"gain": 2.0})
+    >>> AdaptiveLinearOpticsKernel(feature_map=feature_map).evaluate([[0.0], [np.pi / 6]])
     array([[1.  , 0.25],
            [0.25, 1.  ]])
     """
 
-    build: Callable[[RealArray], AdaptiveInterferometer]
-
     def __init__(
         self,
-        build: Callable[[RealArray], AdaptiveInterferometer],
+        build: Callable[..., AdaptiveInterferometer],
         feature_dimension: int,
         *,
         outcome: Outcome,
+        weights: ArrayLike | Mapping[str, float] | None = None,
+        frozen: str | Sequence[str] = (),
+        bandwidth: float | ArrayLike = 1.0,
+        center: float | ArrayLike = 0.0,
+        spread: float | ArrayLike = 1.0,
     ) -> None:
-        self._configure(build=build, feature_dimension=feature_dimension, outcome=outcome)
+        self._store(locals())
 
-    def shapes(self, rows: RealArray, name: str, noise: Any = None) -> Shapes:
-        """Size the job from the circuits of a few checked rows."""
-        count = min(len(rows), _SAMPLE_ROWS)
-        picks = np.linspace(0, len(rows) - 1, count, dtype=int).tolist()
-        sample = self._groups(rows[picks], name, picks)
-        return {batch.shapes: math.ceil(len(batch.rows) * len(rows) / count) for batch in sample}
-
-    def branches(self, rows: RealArray, name: str, noise: Any = None) -> list[Batch]:
-        """Build the circuit of each checked row."""
-        return self._groups(rows, name, range(len(rows)))
-
-    def _configure(self, **params: Any) -> None:
-        if not callable(params["build"]):
+    def _check(self) -> None:
+        if not callable(self.build):
             raise ValueError(
                 "build must be a function from a row to an AdaptiveInterferometer; "
-                f"got {params['build']!r}."
+                f"got {self.build!r}."
             )
-        self.__dict__.update(
-            build=params["build"],
-            feature_dimension=as_integer(params["feature_dimension"], "feature_dimension", 1),
-            outcome=checked_outcome(params["outcome"]),
-        )
-
-    def _interferometer(self, row: RealArray) -> AdaptiveInterferometer:
-        circuit = self.build(row)
-        if not isinstance(circuit, AdaptiveInterferometer):
-            raise ValueError(
-                f"build must return an AdaptiveInterferometer; got {type(circuit).__name__}. Wrap "
-                "a unitary as AdaptiveInterferometer([unitary], input_state)."
-            )
-        return circuit
-
-    def _groups(self, rows: RealArray, name: str, labels: Sequence[int]) -> list[Batch]:
-        """Return the branches of `rows`, which errors call ``name[labels[i]]``."""
-
-        def branches_of(index: int) -> list[Branches]:
-            where, row = f"{name}[{labels[index]}]", rows[index]
-            try:
-                circuit = self._interferometer(row.copy())
-                outcomes = self._outcomes(row, where, circuit.num_measurements, circuit.num_photons)
-                return [circuit.branch(outcome) for outcome in outcomes]
-            except Exception as error:
-                error.add_note(f"This happened in the circuit for {where}.")
-                raise
-
-        found = defaultdict(list)
-        with counted("Building circuits", branches_of, len(rows)) as build:
-            for index, branches in enumerate(build(i) for i in range(len(rows))):
-                found[tuple(branch.shape for branch in branches)].append((index, branches))
-        return [
-            Batch(
-                np.array([index for index, _ in members]),
-                tuple(
-                    Branches(shape, np.concatenate([row[i].columns for _, row in members]))
-                    for i, shape in enumerate(signature)
-                ),
-            )
-            for signature, members in found.items()
-        ]
+        super()._check()

@@ -1,63 +1,261 @@
-"""Check the built-in map's parameters, and fill in the sizes that were left out."""
+"""The parameters that every feature map has: outcome, calibration, bandwidth and weights."""
 
-import math
-from dataclasses import replace
-from typing import Any
+import copy
+import functools
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
-from .._checks import (
-    as_counts,
-    as_integer,
-    as_optional_integer,
-    as_outcome,
-    as_reals,
-    as_vector,
-    check_circuit_size,
-)
-from .._types import Counts, RealArray
-from .base import checked_outcome
-from .layers import Architecture
+from .._checks import as_counts, as_integer, as_reals, as_rows, as_vector, column_names
+from .._runtime.saving import Versioned
+from .._types import RealArray
+from .weights import NamedWeights, Weights, as_patterns, read_only, trainable_mask
 
-MAX_PHASE = 1e5  # radians; rounding in a larger phase would show at 1e-9
+_SHARED = ("outcome", "weights", "frozen", "bandwidth", "center", "spread")
+_DERIVED = ("_values", "_mask", "_gains", "_cache")  # set by `_check`, and never saved
 
 
-def checked_parameters(given: dict[str, Any]) -> tuple[dict[str, Any], Architecture]:
-    """Return immutable copies of the parameters, and the architecture that they describe."""
-    features = as_integer(given["feature_dimension"], "feature_dimension", 1)
-    state, weights = given["input_state"], given["weights"]
-    params: dict[str, Any] = {
-        "feature_dimension": features,
-        "num_modes": as_optional_integer(given["num_modes"], "num_modes", 1),
-        "num_photons": as_integer(given["num_photons"], "num_photons", 1),
-        "outcome": checked_outcome(given["outcome"]),
-        "bandwidth": _factor(given["bandwidth"], "bandwidth", features),
-        "seed": as_integer(given["seed"], "seed"),
-        "center": _per_feature(given["center"], "center", features),
-        "spread": _factor(given["spread"], "spread", features),
-        "reps": as_optional_integer(given["reps"], "reps", 1),
-        "input_state": None if state is None else as_counts(state, "input_state"),
-        "num_measurements": as_optional_integer(given["num_measurements"], "num_measurements"),
-        "weights": None,
-    }
-    architecture = _architecture(params)
-    if weights is not None:
-        name = "weights (None gives the defaults)"
-        params["weights"] = _frozen(as_vector(weights, name, architecture.num_weights))
-        if (largest := abs(params["weights"][features:]).max()) > MAX_PHASE:
-            raise ValueError(f"weights holds an angle of {largest:.3g}. Reduce it modulo 2 pi.")
-    return params, architecture
+class MapParameters(Versioned, BaseEstimator):
+    """Checks parameters when a constructor returns, and again whenever one of them changes.
+
+    A refused change leaves the map as it was. No checked value is ever edited in place, so a copy
+    of the attributes is a clone.
+    """
+
+    feature_dimension: int
+    outcome: Any = ()
+    weights: Any = None
+    frozen: Any = ()
+    bandwidth: Any = 1.0
+    center: Any = 0.0
+    spread: Any = 1.0
+    _columns: tuple[Any, ...] = ()  # of the DataFrame that the map was calibrated on
+    _values: RealArray | None  # all weights as a vector, or None for `_default_weights`
+    _mask: np.ndarray | None  # None if no weight is frozen
+    _gains: float | RealArray  # bandwidth / spread
+    _cache: dict[Any, Any]  # what has been worked out for these parameters
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Have the outermost constructor end with the checks, so that it need only store."""
+        super().__init_subclass__(**options)
+        if (store := vars(cls).get("__init__")) is None:
+            return
+
+        @functools.wraps(store)
+        def __init__(self: MapParameters, *args: Any, **kwargs: Any) -> None:
+            store(self, *args, **kwargs)
+            if type(self).__init__ is __init__:
+                self.__post_init__()
+
+        setattr(cls, "__init__", __init__)  # noqa: B010 (mypy forbids the assignment)
+
+    def __post_init__(self) -> None:
+        if "_cache" not in vars(self):
+            self._check()
+
+    @property
+    def num_parameters(self) -> int:
+        """The number of features, under the name that Qiskit's feature maps give it."""
+        return self.feature_dimension
+
+    @property
+    def weight_values(self) -> RealArray:
+        """All weights in force as a new vector, in the order of `weight_names`."""
+        return self._weights.copy()
+
+    @property
+    def weight_names(self) -> list[str]:
+        """The name of each weight."""
+        if isinstance(self.weights, NamedWeights):
+            return list(self.weights)
+        places = () if self.weights is None else np.ndindex(self.weights.shape)
+        return ["w" + "_".join(map(str, place)) for place in places]
+
+    @property
+    def trainable(self) -> np.ndarray:
+        """A mask of the weights that training may change: those that `frozen` does not match."""
+        return np.ones(self._num_weights, dtype=bool) if self._mask is None else self._mask.copy()
+
+    def with_weights(self, values: ArrayLike) -> Self:
+        """Return a copy of the map with all weights replaced, frozen ones included.
+
+        Examples
+        --------
+        >>> from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap
+        >>> feature_map = AdaptiveLinearOpticsFeatureMap(2)
+        >>> feature_map.with_weights(2 * feature_map.weight_values).weight_values[:2]
+        array([2., 2.])
+        """
+        vector, twin = read_only(as_vector(values, "values", self._num_weights)), copy.copy(self)
+        weights, values = self._checked_weights(self._arranged(vector))
+        vars(twin).update(weights=weights, _values=values, _cache={})
+        return twin
+
+    def calibrate(self, X: ArrayLike, per_feature: bool = True) -> Self:
+        """Set `center` and `spread` for data on any scale, and return the map.
+
+        Parameters
+        ----------
+        X : array of shape (rows, feature_dimension)
+            The training rows.
+        per_feature : bool
+            Whether to standardise each feature. Otherwise they share one spread, which suits
+            features with one unit, such as pixels.
+        """
+        rows = as_rows(X, "X", self.feature_dimension)
+        if len(rows) < 2 or not (varies := varying_features(rows)).any():
+            raise ValueError(f"X must have at least two different rows; got shape {rows.shape}.")
+        # A feature that never varied says nothing, whatever its value in later rows.
+        own = rows.std(axis=0) * varies
+        spread = own if per_feature else np.sqrt(np.mean(own**2))
+        self._change(center=rows.mean(axis=0), spread=spread, _columns=column_names(X))
+        return self
+
+    def standardized(self, rows: RealArray) -> RealArray:
+        """Return ``(rows - center) / spread`` for checked rows."""
+        standardized: RealArray = (rows - self.center) * _reciprocal(self.spread)
+        return standardized
+
+    def set_params(self, **params: Any) -> Self:
+        """Change several parameters at once."""
+        known = _parameter_names(type(self))
+        if unknown := sorted(params.keys() - {*known, *_SHARED}):
+            raise ValueError(
+                f"{type(self).__name__} has no parameter {unknown[0]!r}; it has {known}."
+            )
+        self._change(**params)
+        return self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_cache" not in vars(self):  # the checks are still to come
+            super().__setattr__(name, value)
+        elif type(self).__module__.startswith("qml_adaptive_lo"):  # a new name is a misspelling
+            self.set_params(**{name: value})
+        elif name in ("feature_dimension", *_SHARED, *_parameter_names(type(self))):
+            self._change(**{name: value})
+        else:
+            super().__setattr__(name, value)
+
+    def __copy__(self) -> Self:
+        twin = super().__copy__()
+        vars(twin)["_cache"] = self._cache.copy()
+        return twin
+
+    def __sklearn_clone__(self) -> Self:
+        return copy.copy(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: v for name, v in super().__getstate__().items() if name not in _DERIVED}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._check()
+
+    @property
+    def _weights(self) -> RealArray:
+        return self._default_weights() if self._values is None else self._values
+
+    @property
+    def _num_weights(self) -> int:
+        return len(self._weights)
+
+    def _features(self, rows: RealArray) -> RealArray:
+        """Return what the circuit sees: ``bandwidth * (rows - center) / spread``, a new array."""
+        features: RealArray = rows - self.center
+        features *= self._gains
+        return features
+
+    def _store(self, arguments: Mapping[str, Any]) -> None:
+        """Keep a constructor's ``locals()`` as attributes, and check them."""
+        vars(self).update({k: v for k, v in arguments.items() if k not in ("self", "__class__")})
+        self._check()
+
+    def _change(self, **params: Any) -> None:
+        twin = copy.copy(self)
+        del vars(twin)["_cache"]
+        for name, value in params.items():
+            setattr(twin, name, value)
+        twin._check()
+        vars(self).update(vars(twin))
+
+    def _check(self) -> None:
+        """Replace the parameters by checked, immutable copies. Subclasses check theirs first."""
+        count = as_integer(getattr(self, "feature_dimension", None), "feature_dimension", 1)
+        bandwidth = _factor(self.bandwidth, "bandwidth", count)
+        center = _per_feature(self.center, "center", count)
+        spread = _factor(self.spread, "spread", count)
+        weights, values = self._checked_weights(self.weights)
+        vars(self).update(
+            feature_dimension=count,
+            outcome=checked_outcome(self.outcome),
+            weights=weights,
+            frozen=as_patterns(self.frozen),
+            bandwidth=bandwidth,
+            center=center,
+            spread=spread,
+            _columns=() if np.ndim(center) == np.ndim(spread) == 0 else self._columns,
+            _values=values,
+            _gains=bandwidth * _reciprocal(spread),
+        )
+        mask = trainable_mask(self.weight_names, self.frozen) if self.frozen else None
+        vars(self).update(_mask=mask, _cache={})
+
+    def _checked_weights(self, weights: Any) -> tuple[Weights, RealArray | None]:
+        """Return the `weights` parameter as it is kept, and all weights as a vector."""
+        if weights is None:
+            return None, None
+        if isinstance(weights, Mapping):
+            named = NamedWeights.of(weights)
+            return named, named.vector
+        array = read_only(np.atleast_1d(as_reals(weights, "weights")))
+        return array, array.ravel()
+
+    def _arranged(self, vector: RealArray) -> Weights:
+        """Put a vector of all weights in the form of the `weights` parameter."""
+        if isinstance(self.weights, NamedWeights):
+            return NamedWeights(self.weights.names, vector)
+        if self.weights is None:
+            return vector if len(vector) else None
+        return vector.reshape(self.weights.shape)
+
+    def _default_weights(self) -> RealArray:
+        return np.zeros(0)
 
 
-def _frozen(array: RealArray) -> RealArray:
-    frozen = array.copy()
-    frozen.flags.writeable = False
-    return frozen
+def checked_outcome(outcome: Any) -> Any:
+    """Return "all", a function, or a tuple of counts."""
+    if isinstance(outcome, str) and outcome != "all":
+        raise ValueError(
+            f'outcome must be a tuple of counts, a function of the row or "all"; got {outcome!r}.'
+        )
+    return (
+        outcome if isinstance(outcome, str) or callable(outcome) else as_counts(outcome, "outcome")
+    )
+
+
+def varying_features(rows: RealArray) -> np.ndarray:
+    """Say which features differ between the rows by more than rounding."""
+    low, high = rows.min(axis=0), rows.max(axis=0)
+    return high - low > 1e-14 * np.maximum(abs(low), abs(high))
+
+
+@functools.lru_cache(maxsize=64)
+def _parameter_names(kind: type[MapParameters]) -> list[str]:
+    names: list[str] = kind._get_param_names()
+    return names
+
+
+def _reciprocal(spread: Any) -> Any:
+    """Return 1 / spread, and 0 for a feature whose spread is 0."""
+    return (spread > 0) / (spread + (spread == 0))
 
 
 def _per_feature(value: Any, name: str, features: int) -> float | RealArray:
     array = as_reals(value, name)
-    return array.item() if np.ndim(value) == 0 else _frozen(as_vector(array, name, features))
+    return array.item() if np.ndim(value) == 0 else read_only(as_vector(array, name, features))
 
 
 def _factor(value: Any, name: str, features: int) -> float | RealArray:
@@ -65,38 +263,3 @@ def _factor(value: Any, name: str, features: int) -> float | RealArray:
     if np.min(factor) < 0 or not np.any(factor):
         raise ValueError(f"{name} must be above 0, or 0 for a feature to ignore; got {factor}.")
     return factor
-
-
-def _architecture(params: dict[str, Any]) -> Architecture:
-    features, outcome = params["feature_dimension"], params["outcome"]
-    if (measurements := params["num_measurements"]) is None:
-        measurements = len(outcome) if isinstance(outcome, tuple) else 1
-    state = _input_state(params, measurements)
-    if measurements > len(state):
-        raise ValueError(
-            f"{measurements} measurements need as many modes, but num_modes is {len(state)}. "
-            "Shorten outcome, or raise num_modes."
-        )
-    if isinstance(outcome, tuple):
-        as_outcome(outcome, "outcome", measurements, sum(state))
-    shallow = Architecture(features, state, measurements, 2, params["seed"])
-    reps = params["reps"] or math.ceil(5 * features / shallow.num_phases)
-    return replace(shallow, depth=2 * reps)
-
-
-def _input_state(params: dict[str, Any], measurements: int) -> Counts:
-    state, modes = params["input_state"], params["num_modes"]
-    photons = params["num_photons"] if state is None else sum(state)
-    if state is not None and (modes not in (None, len(state)) or not photons):
-        raise ValueError(
-            f"input_state={state} must hold a photon and have num_modes={modes} entries. "
-            "Leave num_modes out to take it from input_state."
-        )
-    if modes is None:
-        # The state can move in two real directions for each photon and empty mode. It needs at
-        # least two for each feature, and more keep the kernel round while they are cheap.
-        features = params["feature_dimension"]
-        empty = math.ceil(min(4 * features, 36 + features) / photons)
-        modes = len(state or ()) or max(8, 2 * photons, measurements + 4, photons + empty)
-    check_circuit_size(modes, photons)
-    return state or tuple(photons // modes + (mode < photons % modes) for mode in range(modes))

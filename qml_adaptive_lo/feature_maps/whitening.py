@@ -2,29 +2,70 @@
 
 Near the centre, a kernel is exp(-dx^T G dx). Random layers give a lopsided G, which costs accuracy
 wherever all features matter. Feeding them with (d G)^(-1/2) x makes it exp(-|dx|^2 / d).
+
+This fit is a part of the saved format. A loaded map repeats it for an outcome whose encoding was
+not saved, so neither its steps nor its constants may change.
 """
 
 import math
-from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 
-from .._engine.branches import Batch, BranchShape, count_shapes
+from .._engine.branches import Batch, Branches, BranchShape
 from .._engine.exact import EXACT_ROUTES
 from .._engine.gram import gram_matrix
 from .._engine.plan import make_plan
 from .._engine.prepare import RareOutcomeError
+from .._numerics.gates import RowAngles
+from .._runtime.limits import Work
+from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, Counts, RealArray
+from .architecture import Architecture
+from .layers import Layers
+from .wiring import wiring_of
 
 _WEAKEST = 0.01  # a direction that the state feels less than this is not amplified
 _STEP = 0.01
-_MOST_TERMS = 10**9  # about a second; fixed here so that retuning the planner changes no map
 _ITERATIONS = 6
+MOST_TERMS = 10**9  # about a second; fixed here so that retuning the planner changes no map
 
 
-def encoding_before_selection(
-    rows: ComplexArray, input_state: Counts, start: RealArray
-) -> RealArray:
+@lru_cache(maxsize=16)
+def fit_encoding(layers: Layers, shapes: tuple[BranchShape, ...]) -> RealArray:
+    """Return the (phases, features) encoding for rows that have branches of these shapes."""
+    typical = (
+        shapes[1] if len(shapes) > 1 else shapes[0]
+    )  # of all outcomes, the first with a photon
+    shifts = np.exp(1j * layers.offsets(layers.default_weights, typical.outcome))[:, None]
+    unitary, rows = np.eye(typical.num_modes, dtype=np.complex128), []
+    for level, stage in enumerate(layers.circuit.stages):
+        for gate in stage:
+            unitary[level:] = shifts[list(gate.angles)] * (gate.matrix @ unitary[level:])
+            rows.append(unitary[level:].copy())
+    encoding = _before_selection(np.vstack(rows), typical.input_state, layers.start)
+    # Unaffordable overlaps mean many photons, and then selecting a few changes little.
+    if overlap_terms(encoding.shape[1], shapes) <= MOST_TERMS:
+        encoding = _after_selection(layers, encoding, shapes)
+    encoding.flags.writeable = False
+    return encoding
+
+
+def fitting_work(architecture: Architecture, shapes: tuple[BranchShape, ...]) -> Work:
+    """Estimate the work of `fit_encoding`."""
+    work, features = architecture.whitening_work, architecture.num_features
+    if overlap_terms(features, shapes) > MOST_TERMS:
+        return work
+    return work + make_plan(EXACT_ROUTES, [{shapes: features + 1}]).work
+
+
+def overlap_terms(features: int, shapes: tuple[BranchShape, ...]) -> int:
+    """Count the terms of Glynn's sums in the overlaps that a fit needs."""
+    nodes = sum(math.prod(count + 1 for count in shape.outcome) for shape in shapes)
+    return (features + 1) ** 2 * nodes * len(shapes) << shapes[0].num_photons
+
+
+def _before_selection(rows: ComplexArray, input_state: Counts, start: RealArray) -> RealArray:
     """Return a (phases, features) encoding, whitened for the state before post-selection.
 
     `rows` holds w_a, the row of the circuit up to each phase shifter a. That state's G is the
@@ -46,21 +87,24 @@ def encoding_before_selection(
     return encoding @ _whitening(encoding.T @ metric @ encoding, 1.0) / math.sqrt(start.shape[1])
 
 
-def encoding_after_selection(
-    encoding: RealArray, signature: tuple[BranchShape, ...], branches: Callable[[RealArray], Batch]
+def _after_selection(
+    layers: Layers, encoding: RealArray, shapes: tuple[BranchShape, ...]
 ) -> RealArray:
-    """Whiten again for the outcomes that are kept, from exact overlaps a small step apart.
-
-    `branches` maps (phases, rows) data phases to their branches. The encoding stays as it is if
-    the overlaps are unaffordable; then photons are many, and selecting a few changes little.
-    """
-    features = encoding.shape[1]
-    nodes = sum(math.prod(count + 1 for count in shape.outcome) for shape in signature)
-    if (features + 1) ** 2 * 2 ** signature[0].num_photons * nodes * len(signature) > _MOST_TERMS:
-        return encoding
-    steps = branches(np.column_stack([np.zeros(len(encoding)), _STEP * encoding]))
+    """Whiten again for the outcomes that are kept, from exact overlaps a small step apart."""
+    num_phases, features = encoding.shape
+    phases = np.zeros((features + 1, num_phases))
+    phases[1:] = _STEP * encoding.T
+    branches = []
+    for shape in shapes:
+        checkpoint()
+        offsets = layers.offsets(layers.default_weights, shape.outcome)
+        columns = np.empty((len(phases), shape.num_modes, shape.num_photons), dtype=np.complex128)
+        angles = RowAngles(offsets, np.arange(num_phases), phases)
+        wiring_of(layers.circuit, shape).propagate(angles, columns)
+        branches.append(Branches(shape, columns))
+    steps = Batch(np.arange(len(phases)), tuple(branches))
     try:
-        plan = make_plan(EXACT_ROUTES, [count_shapes([steps])])
+        plan = make_plan(EXACT_ROUTES, [{shapes: len(phases)}])
         kernel = gram_matrix(plan, [[steps]], ["the centre"]).values
     except RareOutcomeError:  # rows that share the fault are refused by name, later
         return encoding

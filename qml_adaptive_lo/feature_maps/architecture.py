@@ -1,0 +1,151 @@
+"""The sizes of the built-in map, with those that the user left out filled in."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._checks import as_counts, as_integer, as_optional_integer, as_outcome, check_circuit_size
+from .._runtime.limits import Work
+from .._types import Counts
+from .parameters import checked_outcome
+from .wiring import CircuitSize
+
+PHASES_PER_FEATURE = 5  # the least that the default depth gives
+
+# Measured on one core of the benchmark machine.
+MIXER_SECONDS = 6e-5  # to draw and wire one mixer, whatever its size
+WHITENING_SECONDS = 3e-4  # the part of a fit that does not grow with the map
+ALGEBRA_SECONDS = 1e-9  # for each term of the matrix products and decompositions in both
+
+_REMEDY = "Use fewer modes or reps, or reduce the features first, for example with PCA."
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """The sizes and the seed, which fix the matrices."""
+
+    num_features: int
+    input_state: Counts
+    num_measurements: int
+    depth: int  # layers in each stage
+    seed: int
+    feed_forward: bool = True
+
+    @cached_property
+    def stage_widths(self) -> range:
+        """The number of modes in each stage that has any."""
+        modes = len(self.input_state)
+        return range(modes, max(0, modes - self.num_measurements - 1), -1)
+
+    @cached_property
+    def num_phases(self) -> int:
+        """The number of phase shifters."""
+        return self.depth * sum(self.stage_widths)
+
+    @cached_property
+    def num_slopes(self) -> int:
+        """With feed-forward, each phase has a slope for each earlier count."""
+        return self.depth * sum(level * width for level, width in enumerate(self.stage_widths))
+
+    @cached_property
+    def num_weights(self) -> int:
+        """A scale for each feature, an offset for each phase, and the slopes."""
+        return self.num_features + self.num_phases + self.feed_forward * self.num_slopes
+
+    @property
+    def weight_names(self) -> list[str]:
+        """The name of each weight, in order."""
+        shifters = [
+            (f"stage{level}.layer{layer}.mode{mode}", level)
+            for level in range(len(self.stage_widths))
+            for layer in range(self.depth)
+            for mode in range(level, len(self.input_state))
+        ]
+        names = [f"scale{feature}" for feature in range(self.num_features)]
+        names += [f"{shifter}.offset" for shifter, _ in shifters]
+        if self.feed_forward:
+            names += [f"{shifter}.slope{i}" for shifter, level in shifters for i in range(level)]
+        return names
+
+    @property
+    def size(self) -> CircuitSize:
+        """What the time of a row depends on. The first mixer is the same for all rows."""
+        modes, phases = len(self.input_state), self.num_phases
+        entries = self.depth * sum(width**2 for width in self.stage_widths) - modes**2
+        return CircuitSize(modes, phases, entries, phases, phases * self.num_features)
+
+    @property
+    def drawing_work(self) -> Work:
+        """The work of drawing the mixers."""
+        modes, count = len(self.input_state), self.depth * len(self.stage_widths)
+        seconds = count * MIXER_SECONDS + 2 * ALGEBRA_SECONDS * self.num_phases * modes**2
+        return Work(seconds, 48.0 * self.num_phases * (modes + self.num_features), _REMEDY)
+
+    @property
+    def whitening_terms(self) -> int:
+        """The multiplications in the fit of one encoding, without the overlaps that it needs."""
+        features, phases, modes = self.num_features, self.num_phases, len(self.input_state)
+        return phases * (phases * (modes + features) + 5 * features**2)
+
+    @property
+    def whitening_work(self) -> Work:
+        """The work of those multiplications."""
+        seconds = WHITENING_SECONDS + ALGEBRA_SECONDS * self.whitening_terms
+        return Work(seconds, 80.0 * (self.num_phases**2 + self.num_features**2), _REMEDY)
+
+
+def checked_sizes(given: dict[str, Any]) -> tuple[dict[str, Any], Architecture]:
+    """Return the built-in map's own parameters, checked, and the architecture that they give."""
+    state, feed_forward = given["input_state"], given.get("feed_forward", True)
+    if not isinstance(feed_forward, bool | np.bool_):
+        raise ValueError(f"feed_forward must be True or False; got {feed_forward!r}.")
+    params: dict[str, Any] = {
+        "feature_dimension": as_integer(given["feature_dimension"], "feature_dimension", 1),
+        "num_modes": as_optional_integer(given["num_modes"], "num_modes", 1),
+        "num_photons": as_integer(given["num_photons"], "num_photons", 1),
+        "outcome": checked_outcome(given["outcome"]),
+        "seed": as_integer(given["seed"], "seed"),
+        "reps": as_optional_integer(given["reps"], "reps", 1),
+        "input_state": None if state is None else as_counts(state, "input_state"),
+        "num_measurements": as_optional_integer(given["num_measurements"], "num_measurements"),
+        "feed_forward": bool(feed_forward),
+    }
+    return params, _architecture(params)
+
+
+def _architecture(params: dict[str, Any]) -> Architecture:
+    features, outcome = params["feature_dimension"], params["outcome"]
+    if (measurements := params["num_measurements"]) is None:
+        measurements = len(outcome) if isinstance(outcome, tuple) else 1
+    state = _input_state(params, measurements)
+    if measurements > len(state):
+        raise ValueError(
+            f"{measurements} measurements need as many modes, but num_modes is {len(state)}. "
+            "Shorten outcome, or raise num_modes."
+        )
+    if isinstance(outcome, tuple):
+        as_outcome(outcome, "outcome", measurements, sum(state))
+    shallow = Architecture(features, state, measurements, 2, params["seed"], params["feed_forward"])
+    reps = params["reps"] or math.ceil(PHASES_PER_FEATURE * features / shallow.num_phases)
+    return replace(shallow, depth=2 * reps)
+
+
+def _input_state(params: dict[str, Any], measurements: int) -> Counts:
+    state, modes = params["input_state"], params["num_modes"]
+    photons = params["num_photons"] if state is None else sum(state)
+    if state is not None and (modes not in (None, len(state)) or not photons):
+        raise ValueError(
+            f"input_state={state} must hold a photon and have num_modes={modes} entries. "
+            "Leave num_modes out to take it from input_state."
+        )
+    if modes is None:
+        # The state can move in two real directions for each photon and empty mode. It needs at
+        # least two for each feature, and more keep the kernel round while they are cheap.
+        features = params["feature_dimension"]
+        empty = math.ceil(min(4 * features, 36 + features) / photons)
+        modes = len(state or ()) or max(8, 2 * photons, measurements + 4, photons + empty)
+    check_circuit_size(modes, photons)
+    return state or tuple(photons // modes + (mode < photons % modes) for mode in range(modes))

@@ -1,0 +1,192 @@
+"""Branches and their derivatives from a `build` function, whose insides cannot be seen."""
+
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._engine.branches import Batch, Branches, BranchShape
+from .._runtime.tasks import checkpoint, counted
+from .._types import ComplexArray, Counts, IntArray, RealArray
+from ..optics import AdaptiveInterferometer
+from ..optics.noise import Noise
+from .layout import Layout
+from .weights import Weights, read_only
+
+_STEP = 2.0**-17  # near the cube root of the rounding error, where central differences are best
+
+
+class Builder:
+    """Calls `build` for one row after another, and reads each circuit before the next is built.
+
+    A circuit may hold functions of state that the next call changes, such as a Perceval parameter.
+
+    Parameters
+    ----------
+    build, outcome
+        As in `FeatureMap`.
+    weights : ndarray
+        All weights, as a vector.
+    arrange : callable
+        Puts such a vector in the form that `build` takes, or gives None if it takes none.
+    """
+
+    def __init__(
+        self,
+        build: Callable[..., Any],
+        outcome: Any,
+        weights: RealArray,
+        arrange: Callable[[RealArray], Weights],
+    ) -> None:
+        self._build, self._outcome = build, outcome
+        self._weights, self._arrange, self._arranged = weights, arrange, arrange(weights)
+        self._seconds: list[float] = []
+
+    @property
+    def typical_seconds(self) -> float:
+        """The median time that a row has taken."""
+        return statistics.median_low(self._seconds)
+
+    def interferometer(self, features: RealArray) -> AdaptiveInterferometer:
+        """Return a row's circuit, in a form that stays right when others are built."""
+        rebuild = partial(_circuit, self._build, features, self._arranged)
+        circuit = rebuild()
+        adaptive = _FreshStages(rebuild)
+        stages = [adaptive if callable(stage) else stage for stage in circuit.stages]
+        return AdaptiveInterferometer(stages, circuit.input_state, circuit.measured_modes)
+
+    def branches(
+        self, rows: RealArray, features: RealArray, name: str, noise: Noise | None, labels: IntArray
+    ) -> list[Batch]:
+        """Return the branches of `rows`, which errors call ``name[labels[i]]``."""
+        found = defaultdict(list)
+
+        def add_row(index: int) -> None:
+            checkpoint()
+            where, start = f"{name}[{labels[index]}]", time.perf_counter()
+            try:
+                circuit = _circuit(self._build, features[index], self._arranged)
+                layout = Layout(circuit.input_state, circuit.measured_modes)
+                shapes = layout.shapes(layout.outcomes(self._outcome, rows[index], where), noise)
+                found[shapes].append((index, [_columns_of(circuit, shape) for shape in shapes]))
+            except Exception as error:
+                error.add_note(f"This happened in the circuit for {where}.")
+                raise
+            self._seconds.append(time.perf_counter() - start)
+
+        with counted("Building circuits", add_row, len(rows)) as step:
+            for index in range(len(rows)):
+                step(index)
+        batches = []
+        for shapes, members in found.items():
+            picks, columns = zip(*members, strict=True)
+            stacks = (np.array(each, order="C") for each in zip(*columns, strict=True))
+            batches.append(Batch(np.array(picks), tuple(map(Branches, shapes, stacks))))
+        return batches
+
+    def vjp(
+        self,
+        features: RealArray,
+        batch: Batch,
+        d_columns: Sequence[ComplexArray],
+        by_rows: bool,
+        by_weights: bool,
+    ) -> tuple[RealArray, RealArray]:
+        """Return derivatives by the batch's `features` and by the weights.
+
+        They come from central differences of the columns, so the kernel matrix is not needed again.
+        """
+        width = features.shape[1]
+        gradients = np.zeros((len(features), width + len(self._weights)))
+        wanted = range(0 if by_rows else width, gradients.shape[1] if by_weights else width)
+
+        def differentiate(row: int) -> None:
+            point = np.concatenate([features[row], self._weights])
+            centre = np.array([branches.columns[row] for branches in batch.branches])
+            slope = np.array([d[row] for d in d_columns])
+            for variable in wanted:
+                checkpoint()
+                change = self._difference(point, width, variable, batch.shapes, centre)
+                gradients[row, variable] = 2 * np.vdot(slope, change).real
+
+        with counted("Differentiating circuits", differentiate, len(features)) as step:
+            for row in range(len(features)):
+                step(row)
+        return gradients[:, :width], gradients[:, width:].sum(axis=0)
+
+    def _difference(
+        self,
+        point: RealArray,
+        width: int,
+        variable: int,
+        shapes: tuple[BranchShape, ...],
+        centre: ComplexArray,
+    ) -> ComplexArray:
+        """Differentiate the columns by one entry of `point`: `width` features, then the weights.
+
+        At an edge, where a step is outside the domain of `build` or changes the input state, the
+        difference is taken on the other side.
+        """
+        ends, step = [], _STEP * max(1.0, abs(point[variable]))
+        for sign in (-1, 1):
+            moved = point.copy()
+            moved[variable] += sign * step
+            try:
+                with np.errstate(invalid="ignore"):
+                    ends.append((moved[variable], self._columns(moved, width, shapes)))
+            except ValueError as error:
+                if sign > 0 and not ends:
+                    which = "feature" if variable < width else "weight"
+                    error.add_note(f"This happened as a {which} was moved by {step:.0e} each way.")
+                    raise
+        (start, first), (stop, last), *_ = *ends, (point[variable], centre)
+        change: ComplexArray = (last - first) / (stop - start)
+        return change
+
+    def _columns(
+        self, point: RealArray, width: int, shapes: tuple[BranchShape, ...]
+    ) -> ComplexArray:
+        circuit = _circuit(self._build, point[:width], self._arrange(read_only(point[width:])))
+        if circuit.input_state != shapes[0].input_state:
+            raise ValueError("The input state changes with the row or the weights: no gradient.")
+        return np.array([_columns_of(circuit, shape) for shape in shapes])
+
+
+class _FreshStages:
+    """Stands for a circuit's feed-forward functions, and reads each just after a new build."""
+
+    def __init__(self, rebuild: Callable[[], AdaptiveInterferometer]) -> None:
+        self._rebuild = rebuild
+        self._known: dict[Counts, ComplexArray] = {}
+
+    def __call__(self, counts: Counts) -> ComplexArray:
+        if counts not in self._known:
+            self._known[counts] = self._rebuild().stage(counts)
+        return self._known[counts]
+
+
+def _columns_of(circuit: AdaptiveInterferometer, shape: BranchShape) -> ComplexArray:
+    if shape.transmittance is None:
+        return circuit.branch(shape.outcome).columns[0]
+    columns, order = np.eye(shape.num_modes, dtype=np.complex128), circuit.mode_order
+    for level, shares in enumerate(shape.transmittance):
+        modes = circuit.unmeasured_modes(level)
+        columns[modes] = circuit.stage(shape.outcome[:level]) @ columns[modes]
+        columns[order] *= np.sqrt(shares)[:, None]
+    return columns[order]
+
+
+def _circuit(
+    build: Callable[..., Any], features: RealArray, weights: Weights
+) -> AdaptiveInterferometer:
+    circuit = build(features.copy()) if weights is None else build(features.copy(), weights)
+    if not isinstance(circuit, AdaptiveInterferometer):
+        raise ValueError(
+            f"build must return an AdaptiveInterferometer; got {type(circuit).__name__}. Wrap "
+            "a unitary as AdaptiveInterferometer([unitary], input_state)."
+        )
+    return circuit

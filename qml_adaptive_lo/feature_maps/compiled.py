@@ -1,0 +1,211 @@
+"""Feature maps whose circuit is known as data, and runs for all rows at once in compiled code."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._engine import costs
+from .._engine.branches import Batch, Branches, BranchShape, Shapes
+from .._numerics.gates import RowAngles
+from .._numerics.lanes import WIDTH
+from .._numerics.phasors import MAX_ANGLE
+from .._runtime.limits import Work
+from .._runtime.memo import row_cache
+from .._runtime.tasks import row_slices, run_tasks
+from .._types import ComplexArray, Counts, IntArray, RealArray
+from ..optics import AdaptiveInterferometer
+from ..optics.noise import Noise
+from .angles import Angles
+from .base import FeatureMap, column_bytes
+from .circuit import Circuit
+from .layout import Layout
+from .wiring import CALL_SECONDS, MOST_ROWS, CircuitSize, wiring_of
+
+
+class _Setting(NamedTuple):
+    """The angles for one outcome, as far as they are the same for all rows."""
+
+    angles: Angles
+    encoding: RealArray
+    offsets: RealArray
+
+
+class CompiledFeatureMap(FeatureMap, ABC):
+    """A map that is a `Circuit`, and `Angles` that say how rows, weights and counts set it.
+
+    A subclass gives `_circuit` and `_angles`, and its `_check` sets `_layout` and `_size`. Those
+    two must be cheap, since they decide whether a job is refused.
+    """
+
+    _layout: Layout
+    _size: CircuitSize
+
+    def shapes(self, rows: RealArray, name: str, noise: Noise | None = None) -> Shapes:
+        """Count the checked rows that keep each outcome."""
+        return {shapes: len(picks) for shapes, picks in self._members(rows, name, noise).items()}
+
+    def work(self, shapes: Shapes, backward: bool = False) -> Work:
+        """Estimate the work of `branches`, and with `backward` that of `vjp` too."""
+        seconds = workspace = 0.0
+        for each, count in shapes.items():
+            columns = len(each[0].inputs)
+            seconds += len(each) * (CALL_SECONDS + count * self._size.row_seconds(columns))
+            workspace = max(workspace, self._size.workspace_bytes(count, columns, backward))
+        passes = 1 + backward * costs.BACKWARD_PASSES
+        return Work(passes * seconds, column_bytes(shapes) + workspace)
+
+    def branches(self, rows: RealArray, name: str, noise: Noise | None = None) -> list[Batch]:
+        """Return the branches of checked rows, in one batch for each tuple of shapes."""
+        members, features = self._members(rows, name, noise), self._features(rows)
+        return [self._batch(features, name, shapes, picks) for shapes, picks in members.items()]
+
+    def vjp(
+        self,
+        rows: RealArray,
+        batch: Batch,
+        d_columns: Sequence[ComplexArray],
+        *,
+        by_rows: bool = True,
+        by_weights: bool = True,
+    ) -> tuple[RealArray, RealArray]:
+        """Turn derivatives by a batch's conjugate columns into ones by its rows and the weights."""
+        features = self._features(rows[batch.rows])
+
+        def backward(part: slice) -> tuple[RealArray, RealArray]:
+            own = features[part]
+            d_features, d_weights = np.zeros_like(own), np.zeros(self._num_weights)
+            for shape, d in zip(batch.shapes, d_columns, strict=True):
+                counts = shape.outcome
+                angles, encoding, offsets = self._setting(counts)
+                signals = angles.signals(own, counts)
+                row_angles = RowAngles(offsets, angles.varying, signals @ encoding)
+                d_angles = wiring_of(self._circuit, shape).vjp(row_angles, d[part])
+                d_phases = d_angles[:, angles.varying]
+                d_signals = d_phases @ encoding.T
+                if by_rows:
+                    d_features += angles.signals_by_features(own, counts, d_signals)
+                if by_weights:
+                    d_weights += angles.signals_by_weights(own, counts, d_signals)
+                    d_encoding, d_offsets = signals.T @ d_phases, d_angles.sum(axis=0)
+                    d_weights += angles.coefficients_by_weights(counts, d_encoding, d_offsets)
+            return d_features, d_weights
+
+        seconds = costs.BACKWARD_PASSES * self._row_seconds(batch.shapes)
+        parts = row_slices(len(features), seconds, MOST_ROWS, WIDTH)
+        d_features, d_weights = zip(
+            *run_tasks(backward, parts, seconds * len(features)), strict=True
+        )
+        return np.concatenate(d_features) * self._gains, sum(d_weights[1:], d_weights[0])
+
+    @property
+    @abstractmethod
+    def _circuit(self) -> Circuit:
+        """The gates."""
+
+    @abstractmethod
+    def _angles(self, outcome: Counts) -> Angles:
+        """Return the angles under the weights in force, for rows that keep this outcome."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in super().__getstate__().items() if k not in ("_layout", "_size")}
+
+    def _layout_of(self, circuit: AdaptiveInterferometer) -> Layout:
+        return self._layout
+
+    def _interferometer(self, row: RealArray, name: str) -> AdaptiveInterferometer:
+        outcome, features = self._layout.outcomes(self.outcome, row, name)[0], self._features(row)
+        angles, layout = self._angles(outcome), self._layout
+        _check_angles(angles.values(features[None], outcome), [name])
+        stage = partial(_stage, self._circuit, angles, features)
+        stages = [
+            stage
+            if level and (angles.use_counts or self._circuit.conditions)
+            else stage((0,) * level)
+            for level in range(len(outcome) + 1)
+        ]
+        return AdaptiveInterferometer(stages, layout.input_state, layout.measured_modes)
+
+    def _members(
+        self, rows: RealArray, name: str, noise: Noise | None
+    ) -> dict[tuple[BranchShape, ...], IntArray]:
+        """Sort the rows by the outcomes that they keep."""
+        layout = self._layout
+        if not len(rows):
+            return {}
+        if not callable(self.outcome):
+            if (outcomes := self._cache.get("outcomes")) is None:
+                outcomes = self._cache["outcomes"] = layout.fixed_outcomes(self.outcome)
+            return {layout.shapes(outcomes, noise): np.arange(len(rows))}
+        members: dict[Counts, list[int]] = defaultdict(list)
+        checked: dict[str, Counts] = {}  # few answers differ, so each is checked once
+        for index, row in enumerate(rows.copy()):
+            chosen = self.outcome(row)
+            key = repr(chosen) if isinstance(chosen, tuple | list) else str(index)
+            if key not in checked:
+                checked[key] = layout.completed(chosen, f"outcome({name}[{index}])")
+            members[checked[key]].append(index)
+        return {layout.shapes((each,), noise): np.array(picks) for each, picks in members.items()}
+
+    def _setting(self, outcome: Counts) -> _Setting:
+        if (setting := self._cache.get(outcome)) is None:
+            angles = self._angles(outcome)
+            setting = self._cache[outcome] = _Setting(angles, *angles.coefficients(outcome))
+        return setting
+
+    def _row_seconds(self, shapes: tuple[BranchShape, ...]) -> float:
+        return len(shapes) * self._size.row_seconds(len(shapes[0].inputs))
+
+    def _batch(
+        self, features: RealArray, name: str, shapes: tuple[BranchShape, ...], picks: IntArray
+    ) -> Batch:
+        """Return the branches of ``features[picks]``."""
+        own = features if len(picks) == len(features) else features[picks]
+        settings = [self._setting(shape.outcome) for shape in shapes]  # fits, before any thread
+        size = len(shapes), len(own), shapes[0].num_modes, len(shapes[0].inputs)
+        row_seconds = self._row_seconds(shapes)
+
+        def fill(columns: ComplexArray, part: slice) -> None:
+            for i, (angles, encoding, offsets) in enumerate(settings):
+                counts = shapes[i].outcome
+                phases = angles.signals(own[part], counts).dot(encoding)
+                row_angles = RowAngles(offsets, angles.varying, phases)
+                if not wiring_of(self._circuit, shapes[i]).propagate(row_angles, columns[i, part]):
+                    names = [f"{name}[{row}]" for row in picks[part]]
+                    _check_angles(angles.values(own[part], counts), names)
+
+        def compute() -> Batch:
+            columns = np.empty(size, dtype=np.complex128)
+            parts = row_slices(len(own), row_seconds, MOST_ROWS, WIDTH)
+            run_tasks(partial(fill, columns), parts, row_seconds * len(own))
+            return Batch(picks, tuple([Branches(s, columns[i]) for i, s in enumerate(shapes)]))
+
+        if row_seconds * len(own) < costs.CACHE_SECONDS:
+            return compute()
+        key = self._cache.setdefault("identity", object()), shapes
+        return row_cache.get(key, [own, picks], column_bytes({shapes: len(own)}), compute)
+
+
+def _stage(circuit: Circuit, angles: Angles, features: RealArray, counts: Counts) -> ComplexArray:
+    """Return the stage after these counts. Angles of later stages, which need more, are unused."""
+    padded = counts + (0,) * (len(circuit.measured_modes) - len(counts))
+    with np.errstate(invalid="ignore"):
+        return circuit.stage(angles.values(features[None], padded)[0], counts)
+
+
+def _check_angles(angles: RealArray, names: Sequence[str]) -> None:
+    """Refuse the first row of (rows, angles) values that cannot be computed reliably."""
+    for name, largest in zip(names, np.abs(angles).max(axis=1, initial=0.0), strict=True):
+        if not np.isfinite(largest):
+            raise ValueError(
+                f"{name} gives an angle that is not a finite real number. Keep the data and the "
+                "weights inside the domain of the circuit's expressions."
+            )
+        if largest > MAX_ANGLE:
+            raise ValueError(
+                f"{name} gives a phase of {largest:.3g} radians, and at most {MAX_ANGLE:g} can be "
+                "computed reliably. Standardise the data, or call feature_map.calibrate(X)."
+            )

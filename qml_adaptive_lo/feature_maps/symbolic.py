@@ -1,0 +1,178 @@
+"""The base of the feature maps that read a parametrised circuit from another library."""
+
+import copy
+import re
+import reprlib
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .._checks import as_integer, as_vector, check_circuit_size
+from .._types import Counts, RealArray
+from ..optics.foreign import photon_counts
+from .angles import Angles
+from .circuit import Circuit
+from .compiled import CompiledFeatureMap
+from .expressions import count_name, variable_names
+from .formulas import FormulaAngles, Formulas
+from .layout import Layout
+from .parameters import checked_outcome
+from .weights import NamedWeights, Weights, as_names, in_numeric_order, read_only
+from .wiring import CircuitSize
+
+
+class SymbolicFeatureMap(CompiledFeatureMap):
+    """A map that reads a circuit once, and then evaluates and differentiates it in compiled code.
+
+    A subclass defines `_read`. Its constructor is ``self._store(locals())``, and its first
+    parameter is the circuit. The map keeps the `Circuit` that was read in place of the user's
+    object, so later changes to that object do not reach the map, and plain pickle can save it.
+
+    Attributes
+    ----------
+    features : str or sequence of names
+        The parameters that take the columns of a row, in order. A string is a prefix: "x" matches
+        x0, x_1 and x[2], in the order of their numbers. Every other parameter is a weight.
+    input_state : sequence of int, optional
+        It replaces the circuit's own, and may leave out the modes of its ancillas.
+    weights : mapping from names to numbers, or a vector in the order of `weight_names`
+        A weight that is left out keeps the value that it held in the circuit, if any.
+    seed : int
+        Draws the other weights, uniformly from 0 to 2 pi.
+    """
+
+    features: Any = "x"
+    input_state: Any = None
+    seed: int = 0
+    _source: str  # the name of the parameter that holds the circuit
+    _formulas: Formulas
+    _defaults: RealArray
+    _basis: Any = None  # the circuit, features and seed that `_formulas` and `_defaults` are for
+
+    @property
+    def noise(self) -> Any:
+        """A copy of the noise that the circuit carries, or None."""
+        return copy.copy(self._circuit.noise)
+
+    @property
+    def feature_names(self) -> list[str]:
+        """The parameter that takes each column of a row."""
+        return list(self._formulas.feature_names)
+
+    @property
+    def weight_names(self) -> list[str]:
+        """The other parameters of the circuit, sorted with their numbers read as numbers."""
+        return list(self._formulas.weight_names)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in super().__getstate__().items() if k != "_formulas"}
+
+    @abstractmethod
+    def _read(self, source: Any) -> Circuit:
+        """Translate the user's object with a `CircuitBuilder`, and leave it unchanged."""
+
+    @property
+    def _circuit(self) -> Circuit:
+        circuit: Circuit = getattr(self, self._source)
+        return circuit
+
+    def _angles(self, outcome: Counts) -> Angles:
+        return FormulaAngles(self._formulas, self._weights)
+
+    def _store(self, arguments: Mapping[str, Any]) -> None:
+        source = next(name for name in arguments if name != "self")
+        super()._store({**arguments, "_source": source})
+
+    def _check(self) -> None:
+        own = vars(self)
+        if not isinstance(own[self._source], Circuit):
+            own[self._source] = self._read(own[self._source])
+        circuit, seed = self._circuit, as_integer(self.seed, "seed")
+        features = self.features
+        features = features if isinstance(features, str) else as_names(features, "features")
+        changed = self._basis != (circuit, features, seed)
+        if changed or "_formulas" not in own:
+            formulas = Formulas(circuit, *_split_names(circuit, features))
+            size = CircuitSize.of(circuit, len(formulas.varying), formulas.signals.size)
+            own.update(_formulas=formulas, _size=size)
+        if changed:  # and not after loading, since a seed's stream may change between libraries
+            names = self._formulas.weight_names
+            drawn = np.random.default_rng(seed).uniform(0, 2 * np.pi, len(names))
+            starts = [circuit.start.get(*pair) for pair in zip(names, drawn, strict=True)]
+            own.update(_defaults=np.array(starts, dtype=float), _basis=(circuit, features, seed))
+        state = self.input_state
+        state = None if state is None else photon_counts(state, "input_state")
+        heralds = tuple(sorted(circuit.heralds.items()))
+        layout = Layout(_full_state(circuit, state), circuit.measured_modes, heralds)
+        if isinstance(outcome := checked_outcome(self.outcome), tuple):
+            layout.completed(outcome, "outcome")
+        own.update(features=features, seed=seed, input_state=state, _layout=layout)
+        own["feature_dimension"] = len(self._formulas.feature_names)
+        super()._check()
+
+    def _checked_weights(self, weights: Any) -> tuple[Weights, RealArray | None]:
+        names = self._formulas.weight_names
+        if weights is None:
+            return None, None
+        if not isinstance(weights, Mapping):
+            weights = self._arranged(read_only(as_vector(weights, "weights", len(names))))
+        if (named := NamedWeights.of(weights)).names == names:
+            return named, named.vector
+        if unknown := sorted(set(named) - set(names)):
+            raise ValueError(
+                f"weights names {unknown[0]!r}, which is not a weight of the circuit. Its weights "
+                f"are {reprlib.repr(list(names))}; weights=None gives their defaults."
+            )
+        values = [named.get(*pair) for pair in zip(names, self._defaults, strict=True)]
+        return named, np.array(values, dtype=float)
+
+    def _arranged(self, vector: RealArray) -> NamedWeights:
+        return NamedWeights(self._formulas.weight_names, vector)
+
+    def _default_weights(self) -> RealArray:
+        return self._defaults
+
+
+def _split_names(
+    circuit: Circuit, features: str | tuple[str, ...]
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the names of the features and of the weights."""
+    counts = {count_name(mode) for mode in circuit.measured_modes}
+    names = in_numeric_order(variable_names(circuit.expressions) - counts)
+    if isinstance(features, str):
+        pattern = re.compile(re.escape(features) + r"(?:_?(\d+)|\[(\d+)\])?")
+        matches = [match for match in map(pattern.fullmatch, names) if match]
+        matches.sort(key=lambda match: int(match[1] or match[2] or -1))
+        chosen = tuple(match.string for match in matches)
+    else:
+        chosen = features
+    if (unknown := sorted(set(chosen) - set(names))) or not chosen:
+        fault = f"names {unknown[0]!r}, which is not a" if unknown else "matches no"
+        raise ValueError(
+            f"features={reprlib.repr(features)} {fault} parameter of the circuit. Its parameters "
+            f"are {reprlib.repr(list(names))}: list those that take the data, or give their prefix."
+        )
+    taken = set(chosen)
+    return chosen, tuple(name for name in names if name not in taken)
+
+
+def _full_state(circuit: Circuit, given: Counts | None) -> Counts:
+    """Return the photons in every mode, from the user's state or else the circuit's own."""
+    state, modes = circuit.input_state if given is None else given, circuit.num_modes
+    if state is None:
+        raise ValueError(
+            f"The circuit has no input state. Pass input_state, with the photons in {modes} modes."
+        )
+    if len(state) == modes - len(circuit.ancillas):
+        for mode, photons in sorted(circuit.ancillas.items()):
+            state = (*state[:mode], photons, *state[mode:])
+    if len(state) != modes or any(state[mode] != n for mode, n in circuit.ancillas.items()):
+        ancillas = f", and its heralds put in {circuit.ancillas}" if circuit.ancillas else ""
+        raise ValueError(
+            f"input_state={state} does not fit the circuit, which has {modes} modes{ancillas}. "
+            "Give the photons in each mode."
+        )
+    check_circuit_size(modes, sum(state))
+    return state
