@@ -1,5 +1,6 @@
 """Circuits, data and strategies that several test files use."""
 
+import os
 import subprocess
 import sys
 import textwrap
@@ -36,7 +37,8 @@ def kernel_of(feature_map=None, **options):
 def run_python(code, *arguments, **options):
     """Run code in a new process, and return what it prints."""
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    options["env"] = {**options.get("env", os.environ), "PYTHONUTF8": "1"}
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=300, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout
 

@@ -31,7 +31,7 @@ def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_the_documented_back_end_is_found_by_its_entry_point(tmp_path):
     page = ROOT / "docs" / "writing_backends.md"
-    (tmp_path / "my_simulator.py").write_text(code_of(page))
+    (tmp_path / "my_simulator.py").write_text(code_of(page), "utf-8")
     name, target = re.search(
         r'^(\w+) = "(my_simulator:\w+)"', page.read_text("utf-8"), re.MULTILINE
     ).groups()

@@ -32,9 +32,10 @@ def test_fitted_models_predict_the_same_in_a_new_process(tmp_path):
     joblib.dump((svm, linear, classifier, X + 0.1), tmp_path / "all.joblib")
     code = """
         import pickle, joblib, numpy as np
+        from pathlib import Path
         from qiskit_machine_learning.algorithms import QSVC
         svm, linear, classifier, X = joblib.load("all.joblib")
-        svms = svm, QSVC.from_dill("svm.dill"), pickle.load(open("svm.pickle", "rb"))
+        svms = svm, QSVC.from_dill("svm.dill"), pickle.loads(Path("svm.pickle").read_bytes())
         scores = [model.decision_function(X) for model in (*svms, linear)]
         np.save("scores.npy", [*scores, classifier.predict_proba(X)[:, 0]])
     """

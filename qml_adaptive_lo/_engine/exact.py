@@ -1,7 +1,4 @@
-"""The two exact routes: build the states, or take one permanent for each pair.
-
-The constants in the cost models were fitted with ``python -m benchmarks.planner``.
-"""
+"""The two exact routes: build the states, or take one permanent for each pair."""
 
 import math
 from dataclasses import dataclass
@@ -13,10 +10,11 @@ import numpy as np
 from .._numerics import fock, glynn
 from .._numerics.lanes import WIDTH
 from .._numerics.pairs import PairSum
-from .._numerics.states import StateBuilder
+from .._numerics.states import StateBuilder, table_bytes
 from .._runtime.limits import saturate
 from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, RealArray
+from . import costs
 from .branches import Branches, BranchShape
 from .routes import AMPLITUDE_FLOOR, Cost, Route, VectorRoute
 
@@ -24,6 +22,8 @@ from .routes import AMPLITUDE_FLOOR, Cost, Route, VectorRoute
 # inputs t make its terms larger, and its error grows about as sqrt(t^t / t!) / 10.
 _PERMANENT_FLOOR = 1e-5
 _UNDERFLOW = 1e-100
+_KEPT_LADDER = 2**20  # entries of 4 bytes, in each of the builders that are kept
+_PAIR_SUM_SECONDS = 8e-5  # Python's share of one sum
 MOST_PHOTONS = 150  # past this, factorials overflow
 
 
@@ -136,7 +136,7 @@ def _kept_builder(shape: BranchShape) -> StateBuilder:
 
 def state_builder(shape: BranchShape) -> StateBuilder:
     """Return the builder for a shape. Small ones are kept."""
-    small = _state_cost(shape).workspace_bytes < 2**22
+    small = shape.dimension * shape.num_modes < _KEPT_LADDER
     return (_kept_builder if small else _kept_builder.__wrapped__)(shape)
 
 
@@ -166,19 +166,28 @@ def _state_cost(shape: BranchShape) -> Cost:
     modes, photons = shape.num_modes - shape.num_measurements, shape.num_remaining
     nodes = saturate(fock.dimension(modes + 1, photons))
     edges = modes * saturate(fock.dimension(modes + 1, photons - 1)) if photons else 0.0
-    detections = sum(count / (count + 1) for count in shape.outcome)
-    updates = _patterns(shape) * (edges + nodes * (0.3 + detections) + 8 * photons)
-    workspace = 16 * _patterns(shape) * nodes + 4 * edges + 24 * nodes
-    return VectorRoute.vector_cost(shape, 5e-8 + 1e-9 * updates, workspace)
+    detectors = sum(count / (count + 1) for count in shape.outcome)  # that feed a pattern
+    updates = _patterns(shape) * (edges + nodes * (1 + detectors))
+    table = table_bytes(_patterns(shape) * nodes)
+    in_lanes = table > 16 * _patterns(shape) * nodes
+    seconds = (
+        updates * (costs.STATE_UPDATE if in_lanes else costs.STATE_UPDATE_ALONE)
+        + saturate(shape.dimension) * costs.STATE_AMPLITUDE
+        + shape.num_modes * shape.num_photons * costs.COLUMN_ENTRY
+    )
+    return VectorRoute.vector_cost(shape, seconds, table + 4 * edges + 24 * nodes)
 
 
 @lru_cache(maxsize=4096)
 def _permanent_cost(shape: BranchShape) -> Cost:
     photons, modes = shape.num_photons, shape.num_modes
     signs = max(photons, glynn.MIN_SIGNS)
-    sums = _patterns(shape) * (signs + shape.num_detected)
-    terms = sums * (0.09 * saturate(2 ** (signs - 1)) + 0.13 * signs)
-    pair = 1e-9 * (4 + terms + 0.1 * photons**2 * (modes - shape.num_measurements))
+    rows = _patterns(shape) * (signs + shape.num_detected)  # of the matrix, at all nodes
+    pair = (
+        costs.GLYNN_PAIR
+        + rows * (saturate(2 ** (signs - 1)) * costs.GLYNN_FACTOR + signs * costs.GLYNN_START)
+        + photons**2 * (modes - shape.num_measurements) * costs.GLYNN_FILL
+    )
     nodes = 48 * _patterns(shape) * (shape.num_measurements + 1)
-    row = 5e-9 * modes * photons + (1e-7 if shape.num_detected else 0.0)
-    return Cost(row, pair, 16 * modes * photons, nodes, batch_seconds=8e-5)
+    row = 5 * modes * photons * costs.COLUMN_ENTRY  # scaled, checked, and packed three times
+    return Cost(row, pair, 16 * modes * photons, nodes, _PAIR_SUM_SECONDS)

@@ -65,6 +65,11 @@ class Plan:
         """The longest side of a square tile."""
         return min((route.tile_rows for route in self.routes.values()), default=1)
 
+    @cached_property
+    def tile_seconds(self) -> float:
+        """The least time that a tile should take."""
+        return max((route.tile_seconds for route in self.routes.values()), default=0.0)
+
     def route(self, shape: BranchShape) -> Route:
         """Return the route for branches of this shape."""
         return self.routes[shape.num_remaining]
@@ -183,10 +188,8 @@ def _route_work(route: Route, sides: Sequence[Counter[BranchShape]]) -> Work:
 def _remedy(routes: Sequence[Route], sides: Sequence[Shapes]) -> str:
     if not within_limits(0.0, 8.0 * _entries(sides)):
         return "Pass fewer rows at a time, or use AdaptiveLinearOpticsNystroem."
-    if any(shape.transmittance is not None for shape in _every_shape(sides)):
-        return "Use fewer rows or photons, or fewer kinds of noise."
+    if routes[0].cost_remedy:
+        return routes[0].cost_remedy
     if _choose_routes(EXACT_ROUTES, sides)[1].allowed:
         return 'The exact backend="native" can run it.'
-    if any(route.name == "gurvits" for route in routes):
-        return "Use fewer rows, or ask for less accuracy with GurvitsBackend(accuracy=...)."
     return 'Use fewer rows or photons, or backend="gurvits", which estimates in polynomial time.'

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._numerics.lanes import WIDTH
-from .._numerics.vectors import vector_overlaps
+from .._numerics.vectors import KETS_AT_ONCE, vector_overlaps
 from .._types import ComplexArray, RealArray
+from . import costs
 from .branches import Batch, Branches, BranchShape
 
 # Amplitudes carry a rounding error near 1e-16, and entries must be right to 1e-9.
@@ -67,6 +68,10 @@ class Route(ABC):
         Batches are cut at multiples of this many rows.
     tile_rows : int
         A call of `overlaps` gets at most the square of this many pairs.
+    tile_seconds : float
+        Tiles are at least this long. A route that asks for long ones must call `checkpoint`.
+    cost_remedy : str
+        What a user can do about a job past the limits, if the native back end is not the answer.
     highest_floor : float
         A bound on `probability_floor`, which is not called for likelier outcomes.
     """
@@ -77,6 +82,8 @@ class Route(ABC):
     thread_safe = True
     block_rows = 1
     tile_rows = 256  # a tile and its operands stay in the second-level cache
+    tile_seconds = 0.0
+    cost_remedy = ""
     highest_floor = math.inf
 
     @property
@@ -167,7 +174,7 @@ class VectorRoute(Route):
     The order of the basis is free, but it must not depend on the outcome or the input state.
     """
 
-    block_rows = WIDTH
+    block_rows = KETS_AT_ONCE
 
     def overlaps(self, left: Branches, right: Branches) -> RealArray:
         """Multiply the states."""
@@ -185,7 +192,8 @@ class VectorRoute(Route):
     def vector_cost(shape: BranchShape, row_seconds: float, workspace_bytes: float) -> Cost:
         """Add the cost of holding and multiplying states to that of preparing them."""
         dimension = float(min(shape.dimension, 10**150))
-        return Cost(row_seconds, 1.5e-9 + 1.15e-10 * dimension, 16 * dimension, workspace_bytes)
+        pair_seconds = costs.VECTOR_PAIR + costs.VECTOR_AMPLITUDE * dimension
+        return Cost(row_seconds, pair_seconds, 16 * dimension, workspace_bytes)
 
 
 def overlaps(route: Route, left: Branches, right: Branches, symmetric: bool) -> Estimate:

@@ -76,7 +76,8 @@ def _tiles(
     if plan.estimates:
         pair_seconds *= _checked_effort(plan, left, right, pair_seconds * pairs)
     seconds = pair_seconds * pairs
-    length = max(_WORK_PER_CALL * call_seconds, min(seconds / _SHARES, _LONGEST_SECONDS))
+    shortest = max(plan.tile_seconds, _WORK_PER_CALL * call_seconds)
+    length = max(shortest, min(seconds / _SHARES, _LONGEST_SECONDS))
     area = min(length / pair_seconds, plan.tile_rows**2)
     side = math.sqrt(area)
     ours = _cut(left, max(side, area / width), plan.block_rows)

@@ -173,13 +173,25 @@ def multiply_parts(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @_operation
-def fold(_: Any, a: Any, b: Any) -> Any:
-    """Return the number whose two parts are ``a.real - a.imag`` and ``b.real - b.imag``."""
+def add_parts(_: Any, a: Any, b: Any) -> Any:
+    """Return the number whose two parts are ``a.real + a.imag`` and ``b.real + b.imag``."""
 
     def emit(__: Any, builder: Any, ___: Any, args: Any) -> Any:
-        return _join(builder, [builder.fsub(*_split(builder, value)) for value in args])
+        return _join(builder, [builder.fadd(*_split(builder, value)) for value in args])
 
     return _LANES(_LANES, _LANES), emit
+
+
+@_operation
+def regroup(_: Any, a: Any, b: Any) -> Any:
+    """Return two numbers: one made of the real parts of `a` and `b`, and one of the imaginary."""
+    pair = types.UniTuple(_LANES, 2)
+
+    def emit(context: Any, builder: Any, __: Any, args: Any) -> Any:
+        parts = zip(*(_split(builder, value) for value in args), strict=True)
+        return context.make_tuple(builder, pair, [_join(builder, list(part)) for part in parts])
+
+    return pair(_LANES, _LANES), emit
 
 
 @inner
@@ -228,30 +240,47 @@ def _pack(matrices: ComplexArray, panels: RealArray) -> None:
 
 
 @inner
+def four_sums(
+    a: Any, i0: int, i1: int, b: RealArray, j0: int, j1: int, start: int, stop: int, conj: bool
+) -> Any:
+    """Return ``sum(a[x, i] * b[x, j] for x in range(start, stop))`` for two i and two j.
+
+    `a` is a complex matrix or a lane matrix, conjugated if `conj`. Three real products make a
+    complex one: Re a Re b, Im a Im b and (Re a + Im a)(Re b + Im b). That saves a quarter of the
+    multiplications. The third products for j0 and j1 share one number, as its two parts.
+    """
+    s00 = s01 = s10 = s11 = mixed0 = mixed1 = constant(0.0)
+    for x in range(start, stop):
+        a0, a1, b0, b1 = load(a, x, i0), load(a, x, i1), load(b, x, j0), load(b, x, j1)
+        if conj:
+            a0, a1 = conjugate(a0), conjugate(a1)
+        sums = add_parts(b0, b1)
+        s00, s01 = multiply_parts(a0, b0, s00), multiply_parts(a0, b1, s01)
+        mixed0 = multiply_parts(add_parts(a0, a0), sums, mixed0)
+        s10, s11 = multiply_parts(a1, b0, s10), multiply_parts(a1, b1, s11)
+        mixed1 = multiply_parts(add_parts(a1, a1), sums, mixed1)
+    s00, s01 = regroup(add_parts(conjugate(s00), conjugate(s01)), mixed0 - add_parts(s00, s01))
+    s10, s11 = regroup(add_parts(conjugate(s10), conjugate(s11)), mixed1 - add_parts(s10, s11))
+    return s00, s01, s10, s11
+
+
+@inner
 def product(
     a: Any, b: RealArray, out: RealArray, start: int, stop: int, keep: bool, conj: bool
 ) -> None:
     """Set, or if `keep` add to, ``out[i, j] = sum(a[x, i] * b[x, j] for x in range(start, stop))``.
 
-    `a` is a complex matrix or a lane matrix, conjugated if `conj`. Four sums at a time stay in
-    registers; at an odd edge, two of them coincide.
+    See `four_sums`. At an odd edge, two of the four coincide.
     """
     rows, columns = a.shape[1], b.shape[1]
     for j in range(0, columns, 2):
         j1 = min(j + 1, columns - 1)
         for i in range(0, rows, 2):
             i1 = min(i + 1, rows - 1)
-            s00 = s01 = s10 = s11 = constant(0.0)
+            s00, s01, s10, s11 = four_sums(a, i, i1, b, j, j1, start, stop, conj)
             if keep:
-                s00, s01 = load(out, i, j), load(out, i, j1)
-                s10, s11 = load(out, i1, j), load(out, i1, j1)
-            for x in range(start, stop):
-                a0, a1 = load(a, x, i), load(a, x, i1)
-                if conj:
-                    a0, a1 = conjugate(a0), conjugate(a1)
-                b0, b1 = load(b, x, j), load(b, x, j1)
-                s00, s01 = multiply_add(a0, b0, s00), multiply_add(a0, b1, s01)
-                s10, s11 = multiply_add(a1, b0, s10), multiply_add(a1, b1, s11)
+                s00, s01 = s00 + load(out, i, j), s01 + load(out, i, j1)
+                s10, s11 = s10 + load(out, i1, j), s11 + load(out, i1, j1)
             store(out, i, j, s00)
             store(out, i, j1, s01)
             store(out, i1, j, s10)

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._types import ComplexArray, IntArray, RealArray
 from .jit import compiled, inner
-from .lanes import WIDTH, conjugate, constant, fold, lane_zeros, load, multiply_parts, store
+from .lanes import WIDTH, constant, four_sums, lane_zeros, multiply_parts, regroup, store
 
 KETS_AT_ONCE = 2 * WIDTH
 _LINE = 8  # numbers in a cache line
@@ -16,7 +16,7 @@ def vector_overlaps(left: ComplexArray, right: ComplexArray, upper: bool) -> Rea
     """Return ``abs(left.conj() @ right.T) ** 2``, or at least its `upper` triangle."""
     bras, kets = (np.ascontiguousarray(side, np.complex128) for side in (left, right))
     out = np.empty((len(left), -(-len(right) // KETS_AT_ONCE), 2, WIDTH))
-    _overlaps(bras, kets, upper, lane_zeros(left.shape[1], 2, allocate=np.empty), out)
+    _overlaps(bras.T, kets, upper, lane_zeros(left.shape[1], 2, allocate=np.empty), out)
     return out.reshape(len(left), -1)[:, : len(right)]
 
 
@@ -24,11 +24,7 @@ def vector_overlaps(left: ComplexArray, right: ComplexArray, upper: bool) -> Rea
 def _overlaps(
     bras: ComplexArray, kets: ComplexArray, upper: bool, packed: RealArray, out: RealArray
 ) -> None:
-    """Compare two bras at a time with the kets in two sets of lanes.
-
-    Three real products make a complex one: for conj(a) b, they are Re a Re b, Im a Im b and
-    (Re a - Im a)(Re b + Im b). That saves a quarter of the multiplications.
-    """
+    """Compare two bras, which are columns, at a time with the kets in two sets of lanes."""
     for group in range(out.shape[1]):
         first = group * KETS_AT_ONCE
         for x in range(len(packed)):
@@ -36,27 +32,18 @@ def _overlaps(
                 value = kets[np.uint64(min(first + lane, len(kets) - 1)), x]
                 packed[x, lane // WIDTH, 0, lane % WIDTH] = value.real
                 packed[x, lane // WIDTH, 1, lane % WIDTH] = value.imag
-        rows = min(len(bras), first + KETS_AT_ONCE) if upper else len(bras)
+        rows = min(len(out), first + KETS_AT_ONCE) if upper else len(out)
         for i in range(0, rows, 2):
-            j = min(i + 1, rows - 1)
-            i0 = i1 = i_mixed = j0 = j1 = j_mixed = constant(0.0)
-            for x in range(len(packed)):
-                b0, b1 = load(packed, x, 0), load(packed, x, 1)
-                sums = fold(conjugate(b0), conjugate(b1))
-                a = load(bras, i, x)
-                i0, i1 = multiply_parts(a, b0, i0), multiply_parts(a, b1, i1)
-                i_mixed = multiply_parts(fold(a, a), sums, i_mixed)
-                a = load(bras, j, x)
-                j0, j1 = multiply_parts(a, b0, j0), multiply_parts(a, b1, j1)
-                j_mixed = multiply_parts(fold(a, a), sums, j_mixed)
-            store(out, i, group, _squared_moduli(i0, i1, i_mixed))
-            store(out, j, group, _squared_moduli(j0, j1, j_mixed))
+            i1 = min(i + 1, rows - 1)
+            s00, s01, s10, s11 = four_sums(bras, i, i1, packed, 0, 1, 0, len(packed), True)
+            store(out, i, group, _squared_moduli(s00, s01))
+            store(out, i1, group, _squared_moduli(s10, s11))
 
 
 @inner
-def _squared_moduli(first: Any, second: Any, mixed: Any) -> Any:
-    """Combine the three real products, for both sets of lanes."""
-    real, imag = fold(conjugate(first), conjugate(second)), mixed - fold(first, second)
+def _squared_moduli(first: Any, second: Any) -> Any:
+    """Return both as the two parts of one number, so that they are stored side by side."""
+    real, imag = regroup(first, second)
     return multiply_parts(real, real, multiply_parts(imag, imag, constant(0.0)))
 
 

@@ -52,6 +52,10 @@ class Memo:
             self._entries = tuple(kept)
         return entry.value
 
+    def clear(self) -> None:
+        """Forget everything."""
+        self._entries = ()
+
     def holds(self, value: object) -> bool:
         """Say whether this very object may be handed out again."""
         return any(entry.value is value for entry in self._entries)

@@ -1,5 +1,6 @@
 """The Qiskit Machine Learning kernel."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -180,7 +181,7 @@ class AdaptiveLinearOpticsKernel(PhotonicKernel):
         >>> gradients.x.shape, gradients.y.shape
         ((2, 2), (1, 2))
         """
-        feature_map, n_jobs = self.feature_map, self.n_jobs
+        feature_map, n_jobs = copy.copy(self.feature_map), self.n_jobs  # as they are now
         sides = [rows.copy() for rows in _sides(*self._rows(x_vec, y_vec, merge=False))]
         plan, work = self._plan(self._differentiable_routes(), sides, backward=True)
         plan.check(work)

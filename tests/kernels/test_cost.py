@@ -1,10 +1,12 @@
 import math
+import tracemalloc
 
 import pytest
 from helpers import kernel_of, rows, small_map
 
 from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap, TooLargeError
-from qml_adaptive_lo.backends import GurvitsBackend
+from qml_adaptive_lo._runtime.memo import row_cache
+from qml_adaptive_lo.backends import GurvitsBackend, NativeBackend
 from qml_adaptive_lo.feature_maps import adaptive
 from qml_adaptive_lo.testing import reference
 
@@ -54,6 +56,37 @@ def test_the_report_agrees_with_the_refusal(kernel):
     assert not kernel.cost(x).allowed
     with pytest.raises(TooLargeError):
         kernel.evaluate(x)
+
+
+@pytest.mark.parametrize("options", [{"shots": 100}, {"shots": 100, "enforce_psd": False}, {}])
+def test_the_report_counts_shots_and_the_repair(options):
+    kernel, x = kernel_of(**options), rows(20_000)
+    report = kernel.cost(x)
+    assert report.allowed == ("shots" not in options)
+    if not report.allowed:
+        with pytest.raises(TooLargeError, match=f"{report.num_bytes / 2**30:.2g} GiB"):
+            kernel.evaluate(x)
+
+
+@pytest.mark.parametrize(
+    ("options", "settings", "count"),
+    [
+        ({}, {}, 1500),
+        ({}, {"shots": 100, "enforce_psd": False}, 1500),
+        ({"num_modes": 12, "num_photons": 6}, {"backend": NativeBackend("states")}, 400),
+        ({"num_modes": 60}, {}, 1200),
+    ],
+)
+def test_the_estimated_memory_is_within_a_factor_of_three(options, settings, count):
+    kernel, x = kernel_of(small_map(**options), n_jobs=2, **settings), rows(count, seed=count)
+    kernel.evaluate(rows(100))
+    estimate = kernel.cost(x).num_bytes
+    row_cache.clear()
+    tracemalloc.start()
+    kernel.evaluate(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert estimate / 3 < peak < 3 * estimate
 
 
 def test_a_refusal_builds_nothing(monkeypatch):

@@ -1,13 +1,14 @@
 """The same tiles on a real Dask cluster, with worker processes on loopback."""
 
 import os
-import signal
 
+import psutil
 import pytest
 from distributed import Client
 from helpers import assert_close, kernel_of, rows, small_map
 
 from qml_adaptive_lo import settings
+from qml_adaptive_lo._runtime.memo import row_cache
 
 pytestmark = pytest.mark.slow
 
@@ -25,6 +26,7 @@ def test_the_cluster_gives_the_local_result(client):
     x, y = rows(300), rows(90, seed=1)
     with settings(executor=client.get_executor()):
         found = KERNEL.evaluate(x), KERNEL.evaluate(x, y)
+    row_cache.clear()
     assert_close(found[0], KERNEL.evaluate(x))
     assert_close(found[1], KERNEL.evaluate(x, y))
     assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) > 20
@@ -38,11 +40,12 @@ def test_a_worker_may_die_midway(client):
         submitted.append(submit(*task))
         if len(submitted) == 12:
             submitted[0].result()
-            os.kill(victim, signal.SIGKILL)
+            psutil.Process(victim).kill()
         return submitted[-1]
 
     executor.submit = submit_and_kill
     with settings(executor=executor):
         found = KERNEL.evaluate(x)
     assert len(submitted) > 24 and victim not in client.run(os.getpid).values()
+    row_cache.clear()
     assert_close(found, KERNEL.evaluate(x))

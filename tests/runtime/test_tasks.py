@@ -2,6 +2,7 @@
 
 import _thread
 import io
+import itertools
 import multiprocessing
 import os
 import shutil
@@ -64,7 +65,9 @@ def test_blas_has_one_thread_during_a_job_and_its_own_number_after():
     kernel_of(backend=Watched(lambda: during or during.extend(blas_threads())), n_jobs=1).evaluate(
         rows(50)
     )
-    assert min(during) == 1 and blas_threads() == before
+    if not before:
+        pytest.skip("threadpoolctl cannot see this BLAS, as with Apple's Accelerate")
+    assert max(during) == 1 and blas_threads() == before
 
 
 @pytest.mark.slow
@@ -81,6 +84,7 @@ def test_one_kernel_serves_several_threads():
     assert_close(found, [kernel_of(backend=Watched(lambda: None)).evaluate(x) for x in batches])
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="forking is missing or unsafe elsewhere")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_can_use_the_kernel():
     kernel = kernel_of()
@@ -91,19 +95,53 @@ def test_a_forked_child_can_use_the_kernel():
 
 
 def test_ctrl_c_stops_the_tiles_and_leaves_the_kernel_usable():
-    calls = []
+    calls, tickets, handled = [], itertools.count(), threading.Event()
 
     def watch():
-        calls.append(None)
-        if len(calls) == 3:
+        calls.append(handled.is_set())
+        if next(tickets) == 2:
             _thread.interrupt_main()
 
     kernel = kernel_of(backend=Watched(watch), n_jobs=2)
     with pytest.raises(KeyboardInterrupt):
         kernel.evaluate(rows(1500))
-    time.sleep(0.3)  # a thread that was left running would go on counting
-    assert len(calls) < 1000  # of about 2,000 tiles
+    handled.set()
+    time.sleep(0.1)  # a thread that was left running would go on counting
+    assert len(calls) < 1000 and not any(calls)  # of about 2,000 tiles
     assert_close(kernel.evaluate(rows(20)), kernel_of().evaluate(rows(20)))
+
+
+def test_a_thread_that_starts_after_ctrl_c_does_nothing(monkeypatch):
+    late, done = [], []
+
+    def interrupted_start(function, arguments):
+        late.append((function, arguments))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(_thread, "start_new_thread", interrupted_start)
+    with tasks.job("Outer", 1.0, n_jobs=2):
+        with pytest.raises(KeyboardInterrupt):
+            tasks.run_tasks(done.append, range(100), 1.0)
+        ((function, arguments),) = late
+        function(*arguments)
+        assert not done
+        assert tasks.run_tasks(abs, [-1, -2], 1.0, threaded=False) == [1, 2]  # the job goes on
+
+
+def test_an_error_in_another_thread_reaches_the_caller_and_stops_its_task():
+    caller, meeting = threading.get_ident(), threading.Barrier(2)
+
+    def task(_):
+        meeting.wait(timeout=60)
+        if threading.get_ident() != caller:
+            raise KeyError("from the other thread")
+        for _ in range(60_000):
+            tasks.checkpoint()
+            time.sleep(1e-3)
+        pytest.fail("never cancelled")
+
+    with tasks.job("Outer", 1.0, n_jobs=2), pytest.raises(KeyError, match="other thread"):
+        tasks.run_tasks(task, range(2), 1.0)
 
 
 def test_ctrl_c_stops_one_long_permanent():
