@@ -1,4 +1,4 @@
-"""The Perceval back end: the kernel as an ideal or an imperfect device would measure it."""
+"""Perceval circuits as feature maps, export to Perceval, and Perceval as a back end."""
 
 try:
     import perceval  # noqa: F401
@@ -12,8 +12,10 @@ except ModuleNotFoundError as error:
 
 from .backend import PercevalBackend
 from .export import to_perceval
+from .feature_map import PercevalFeatureMap
 from .interrupts import restore_ctrl_c
+from .reports import processor_cost, read_counts
 
-__all__ = ["PercevalBackend", "to_perceval"]
+__all__ = ["PercevalBackend", "PercevalFeatureMap", "processor_cost", "read_counts", "to_perceval"]
 
 restore_ctrl_c()

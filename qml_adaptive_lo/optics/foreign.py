@@ -34,35 +34,34 @@ def stage_matrix(stage: Any, name: str, size: int) -> ComplexArray | None:
     return None if stage is None else as_unitary(stage, name, size)
 
 
-def check_circuit(circuit: Any, name: str) -> None:
-    """Refuse a Perceval object that is not one definite unitary on its spatial modes."""
+def check_circuit(circuit: Any, name: str, first_mode: int = 0) -> None:
+    """Refuse a Perceval object, placed at `first_mode`, that is not one unitary on its modes."""
     if not _is_perceval(circuit, "ACircuit"):
         remedies = [text for kind, text in _REMEDIES.items() if _is_perceval(circuit, kind)]
         raise ValueError(
             f"{name} holds Perceval's {type(circuit).__name__}, which is not a unitary circuit. "
             + (remedies[0] if remedies else "Remove it.")
         )
-    for modes, component in circuit:
+    for ports, component in circuit:
+        place = f"In {name}, the {type(component).__name__} on mode {first_mode + ports[0]}"
         if component.requires_polarization:
             raise ValueError(
-                f"{_place(name, component, modes)} acts on polarisation. Give each polarisation a "
-                "mode of its own."
+                f"{place} acts on polarisation. Give each polarisation a mode of its own."
             )
         if _is_perceval(component, "PS"):
             error = component.param("max_error")
             if not error.defined or float(error) != 0:
                 raise ValueError(
-                    f"{_place(name, component, modes)} has max_error="
-                    f"{float(error) if error.defined else error.name}, so its phase differs in "
-                    "each run. Remove max_error, and add one draw of the error to the phase."
+                    f"{place} has max_error={float(error) if error.defined else error.name}, so "
+                    "its phase is random. Remove max_error, or add one draw of it to the phase."
                 )
         if _is_perceval(component, "CompiledCircuit"):
             if component.template is None:
                 raise ValueError(
-                    f"{_place(name, component, modes)} has no template, so its unitary is unknown. "
-                    "Pass the circuit that was compiled."
+                    f"{place} has no template, so its unitary is unknown. Pass the circuit that "
+                    "was compiled."
                 )
-            check_circuit(component.template, name)
+            check_circuit(component.template, name, first_mode + ports[0])
 
 
 def photon_counts(state: Any, name: str) -> Counts:
@@ -101,7 +100,3 @@ def _is_perceval(value: Any, *kinds: str) -> bool:
     return perceval is not None and any(
         isinstance(value, getattr(perceval, kind, ())) for kind in kinds
     )
-
-
-def _place(name: str, component: Any, modes: tuple[int, ...]) -> str:
-    return f"In {name}, the {type(component).__name__} on mode {modes[0]}"

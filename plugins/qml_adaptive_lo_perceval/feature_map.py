@@ -1,0 +1,81 @@
+"""A feature map made of a circuit written in Perceval."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from qml_adaptive_lo.feature_maps.circuit import Circuit
+from qml_adaptive_lo.feature_maps.symbolic import SymbolicFeatureMap
+
+from .reader import read
+
+
+class PercevalFeatureMap(SymbolicFeatureMap):
+    """Encode each row in a Perceval circuit, and train the circuit's other parameters.
+
+    For a row x and weights w, the circuit is U^p(x, w) of Eq. 13. It is read once and left
+    unchanged. Batches of rows are then evaluated and differentiated in compiled code, at a cost
+    of about n steps for each row and component, with no further call to Perceval.
+
+    Parameters
+    ----------
+    circuit : perceval.Circuit, Experiment or Processor
+        It may hold expressions, heralds, detectors, feed-forward configurators and a noise model.
+        Anything that cannot be represented is refused by name.
+    features : str or sequence of str
+        The parameters that take the columns of a row. A string is a prefix whose numbers give the
+        order, so x2 comes before x10. Every other variable parameter is a weight.
+    input_state : sequence of photon counts or perceval.FockState, optional
+        By default the experiment's own. It may leave out the heralded modes.
+    outcome : tuple, callable or "all"
+        The counts to post-select, a function that gives them for a row, or "all". It lists the
+        modes that feed forward, in order of first use, and then the other modes that have a
+        detector, in ascending order. Heralds are left out, and so is a read-out: detectors that
+        cover every mode and feed nothing forward.
+    weights : mapping from names to numbers, or a vector in the order of `weight_names`
+        A weight that is left out starts at the value that its parameter holds, else in the middle
+        of bounds narrower than 0 to 2 pi, else at a random phase.
+    seed : int
+        Draws those phases.
+    bandwidth, center, spread : float, or one for each feature
+        The circuit receives ``bandwidth * (x - center) / spread``. `calibrate` sets them.
+    frozen : sequence of str
+        The weights that training leaves alone.
+
+    Attributes
+    ----------
+    feature_names, weight_names : list of str
+    weight_values : ndarray of shape (number of weights,)
+    noise : Noise or None
+        The experiment's noise model and imperfect detectors. Kernels use it by default.
+
+    Examples
+    --------
+    >>> import perceval as pcvl
+    >>> from qml_adaptive_lo import AdaptiveLinearOpticsKernel
+    >>> splitter = pcvl.BS(pcvl.P("scale") * pcvl.P("x"))
+    >>> feature_map = PercevalFeatureMap(splitter, input_state=(1, 0), weights={"scale": 2})
+    >>> kernel = AdaptiveLinearOpticsKernel(feature_map=feature_map)
+    >>> kernel.evaluate([[0.0]], [[0.5]]).round(4)  # cos(0.5) ** 2
+    array([[0.7702]])
+    """
+
+    def __init__(
+        self,
+        circuit: Any,
+        *,
+        features: str | Sequence[str] = "x",
+        input_state: Any = None,
+        outcome: Any = (),
+        weights: Mapping[str, float] | ArrayLike | None = None,
+        seed: int = 0,
+        bandwidth: ArrayLike = 1.0,
+        center: ArrayLike = 0.0,
+        spread: ArrayLike = 1.0,
+        frozen: Sequence[str] = (),
+    ) -> None:
+        self._store(locals())
+
+    def _read(self, source: Any) -> Circuit:
+        return read(source)
