@@ -47,6 +47,10 @@ class Device:
         """Whether the detectors can report more photons than the sources were asked for."""
         return bool(self.g2 or self.dark_counts)
 
+    def most_counts(self, photons: int, detectors: int) -> int:
+        """Return the most that some detectors can report together, if `photons` are asked for."""
+        return photons * (2 if self.g2 else 1) + (detectors if self.dark_counts else 0)
+
     def gram(self, photons: int) -> ComplexArray:
         """Return the overlaps between the internal states of the first `photons` photons."""
         if self.overlaps is not None:

@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._types import Counts
+from .stages import StagedCircuit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-    from .interferometer import AdaptiveInterferometer
 
 INK, LIGHT, STAGE, CONTROL = "#22303c", "#d1495b", "#dbe9f6", "#2a7f62"
 _PITCH = 3.0  # from one stage to the next
@@ -28,7 +27,7 @@ def axes_for(ax: "Axes | None", width: float, height: float) -> "Axes":
 
 
 def draw(
-    circuit: "AdaptiveInterferometer",
+    circuit: StagedCircuit,
     ax: "Axes | None",
     data: str = "",
     outcome: Counts | None = None,

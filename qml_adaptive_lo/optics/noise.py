@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
-from .._engine import branches
-from .._engine.branches import BranchShape
+from .._engine.branches import BranchShape, LossyShape
 from .._engine.device import Device
+from .._engine.noisy import NoisyRoute
 from .._runtime.saving import Versioned
 from .._types import Counts
 from .noise_checks import (
@@ -177,7 +177,26 @@ class Noise(Versioned):
         ):
             return shape
         table = transmittance_table(self.transmittance, modes, measured)
-        return branches.LossyShape(shape.input_state, shape.outcome, measured, table)
+        return LossyShape(shape.input_state, shape.outcome, measured, table)
+
+    def circuit_shape(self, input_state: Counts, measured_modes: Counts) -> BranchShape:
+        """Return the `branch_shape` of the outcome in which no detector fires."""
+        return self.branch_shape(
+            BranchShape(input_state, (0,) * len(measured_modes)), measured_modes
+        )
+
+    def check_sources(self, photons: int, user: str) -> None:
+        """Refuse `overlaps` unless it has a row for each of the `photons` that its `user` takes."""
+        if self.overlaps is not None and len(self.overlaps) != photons:
+            raise ValueError(
+                f"overlaps has {len(self.overlaps)} rows, but {user} takes {photons} photons. Give "
+                "a row and a column for each."
+            )
+
+    def route(self, shots: int | None, seed: int) -> NoisyRoute:
+        """Return the route that simulates Algorithm 1 on this device."""
+        # Without shots nothing is drawn, and a fixed seed lets later calls reuse earlier work.
+        return NoisyRoute(self.device, shots, 0 if shots is None else int(seed))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the settings, as scikit-learn's estimators do."""

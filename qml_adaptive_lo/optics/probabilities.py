@@ -1,29 +1,22 @@
-"""Exact and estimated probabilities of outcomes and of final patterns (Eq. 27, 28 and 44)."""
+"""Exact probabilities of the counts in ideal branches, each by the cheapest method (Eq. 27)."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from .._engine.branches import Branches, BranchShape
 from .._engine.exact import MOST_PHOTONS, PermanentRoute, StateRoute
-from .._engine.routes import Estimate
 from .._numerics import fock
-from .._numerics.gurvits import draw_seconds
 from .._numerics.lanes import WIDTH
 from .._numerics.moments import moment_probabilities, one_mode_probability
 from .._numerics.permanents import permanents
 from .._runtime.limits import check_limits, saturate, within_limits
-from .._runtime.tasks import checkpoint, job, run_tasks
-from .._types import ComplexArray, Counts, IntArray, RealArray
-from .estimation import draws_needed, estimate_amplitude, square_radius
-
-if TYPE_CHECKING:
-    from .interferometer import AdaptiveInterferometer
+from .._runtime.tasks import checkpoint
+from .._types import ComplexArray, IntArray, RealArray
 
 _TOLERANCE = 1e-11
-_BRANCH_SECONDS = 2e-4  # Python's share of the work on one branch
 _QUICK_SECONDS = 1e-3
 
 
@@ -51,58 +44,6 @@ def branch_probabilities(branches: Branches) -> RealArray:
         if (values := compute(branches)) is not None:
             break
     return np.clip(np.asarray(values), 0.0, 1.0)
-
-
-def summands(circuit: "AdaptiveInterferometer", final: Counts, seconds: float) -> list[Counts]:
-    """List the outcomes in Eq. 28's sum, if a term of `seconds` for each is affordable."""
-    detected = circuit.num_photons - sum(final)
-    count = saturate(fock.dimension(circuit.num_measurements, detected))
-    remedy = "Ask for less accuracy from estimate_probability(), or count samples."
-    what = f"A sum over {count:.3g} outcomes"
-    check_limits(what, count * (seconds + _BRANCH_SECONDS), 64 * count * circuit.num_modes, remedy)
-    return [tuple(p) for p in fock.basis(circuit.num_measurements, detected).tolist()]
-
-
-def probabilities(
-    circuit: "AdaptiveInterferometer", outcomes: Sequence[Counts], final: Counts = ()
-) -> list[float]:
-    """Return Pr[p] for each outcome, or Pr[p, s] if the final pattern s is given."""
-
-    def compute(outcome: Counts) -> float:
-        shape = BranchShape(circuit.input_state, outcome + final)
-        return float(branch_probabilities(Branches(shape, circuit.branch(outcome).columns))[0])
-
-    shapes = (BranchShape(circuit.input_state, outcome + final) for outcome in outcomes)
-    seconds = sum(probability_seconds(shape) + _BRANCH_SECONDS for shape in shapes)
-    remedy = "estimate_probability() and sample() reach larger circuits."
-    check_limits(f"Finding {len(outcomes)} exact probabilities", seconds, 0.0, remedy)
-    return run_tasks(compute, outcomes, seconds, threaded=False)  # stages may be the user's code
-
-
-def estimate_final_probability(
-    circuit: "AdaptiveInterferometer", final: Counts, epsilon: float, delta: float, seed: int | None
-) -> Estimate:
-    """Estimate each term of Eq. 44 to its share of `epsilon` and of `delta`."""
-    count = max(
-        1.0, saturate(fock.dimension(circuit.num_measurements, circuit.num_photons - sum(final)))
-    )
-
-    def enough(modulus: float, radius: float) -> bool:
-        return square_radius(modulus, radius) <= epsilon / count
-
-    draws = draws_needed(0.0, 1.0, delta / count, lambda radius: enough(0.0, radius))
-    seconds = draws * draw_seconds(circuit.num_photons)
-    outcomes = summands(circuit, final, seconds)
-    rng, remedy = np.random.default_rng(seed), "Raise epsilon."
-
-    def estimate(outcome: Counts) -> tuple[float, float]:
-        term = (circuit.unitary(outcome)[circuit.mode_order], circuit.input_state, outcome + final)
-        modulus, _, radius = estimate_amplitude(term, enough, delta / count, rng, remedy)
-        return modulus**2, square_radius(modulus, radius)
-
-    with job("Estimating", seconds * count):
-        terms = run_tasks(estimate, outcomes, seconds * count, threaded=False)
-    return Estimate(min(1.0, math.fsum(t[0] for t in terms)), math.fsum(t[1] for t in terms))
 
 
 def _methods(shape: BranchShape) -> list[_Method]:
@@ -147,13 +88,17 @@ def _by_permanent(branches: Branches) -> RealArray:
 
 
 def _by_moments(branches: Branches) -> RealArray | None:
-    values, errors = moment_probabilities(*_measured_rows(branches), branches.shape.outcome)
+    values, errors = moment_probabilities(
+        *_measured_rows(branches), branches.shape.outcome, checkpoint
+    )
     return values if errors.max() <= _TOLERANCE else None
 
 
 def _by_long_moments(branches: Branches) -> RealArray:
     (rows, photons), (count,) = _measured_rows(branches), branches.shape.outcome
-    return np.array([one_mode_probability(abs(row[0]) ** 2, photons, count) for row in rows])
+    return np.array(
+        [one_mode_probability(abs(row[0]) ** 2, photons, count, checkpoint) for row in rows]
+    )
 
 
 def _measured_rows(branches: Branches) -> tuple[ComplexArray, IntArray]:

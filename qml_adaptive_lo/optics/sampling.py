@@ -11,7 +11,6 @@ is rejected.
 
 import itertools
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,15 +21,13 @@ from .._numerics.permanents import minors, permanents
 from .._runtime.limits import check_limits, saturate
 from .._runtime.tasks import checkpoint, job, row_slices, run_tasks
 from .._types import ComplexArray, Counts, IntArray, RealArray
-
-if TYPE_CHECKING:
-    from .interferometer import AdaptiveInterferometer
+from .stages import StagedCircuit
 
 _LARGEST_TABLE = 10**7  # counts
 _REMEDY = "Use fewer shots or photons."
 
 
-def sample(circuit: "AdaptiveInterferometer", shots: int, rng: np.random.Generator) -> IntArray:
+def sample(circuit: StagedCircuit, shots: int, rng: np.random.Generator) -> IntArray:
     """Return (shots, m) counts, with the measured modes first."""
     modes, photons, stages = circuit.num_modes, circuit.num_photons, circuit.stages
     levels = [0, *(j for j in range(1, len(stages)) if callable(stages[j]))]
@@ -51,7 +48,7 @@ def sample(circuit: "AdaptiveInterferometer", shots: int, rng: np.random.Generat
     return samples
 
 
-def _table_seconds(circuit: "AdaptiveInterferometer") -> float:
+def _table_seconds(circuit: StagedCircuit) -> float:
     modes, photons, measured = circuit.num_modes, circuit.num_photons, circuit.num_measurements
     too_many = math.comb(photons + measured, photons) > MAX_OUTCOMES
     if too_many or fock.dimension(modes, photons) * modes > _LARGEST_TABLE:
@@ -60,9 +57,7 @@ def _table_seconds(circuit: "AdaptiveInterferometer") -> float:
     return sum(2e-4 + 2 * StateRoute().cost(shape).row_seconds for shape in shapes)
 
 
-def _sample_table(
-    circuit: "AdaptiveInterferometer", shots: int, rng: np.random.Generator
-) -> IntArray:
+def _sample_table(circuit: StagedCircuit, shots: int, rng: np.random.Generator) -> IntArray:
     patterns, amplitudes, measured = [], [], circuit.num_measurements
     for outcome in all_outcomes(measured, circuit.num_photons):
         finals = fock.basis(circuit.num_modes - measured, circuit.num_photons - sum(outcome))
@@ -80,18 +75,15 @@ def _chain_seconds(modes: int, photons: int) -> float:
 
 
 def _draw(
-    circuit: "AdaptiveInterferometer",
+    circuit: StagedCircuit,
     known: Counts,
     prefix: Counts,
     count: int,
     rng: np.random.Generator,
 ) -> IntArray:
     """Sample the circuit up to the stage after the `known` counts, given the `prefix` of them."""
-    photon_modes = np.array(BranchShape(circuit.input_state, ()).photon_modes, dtype=int)
-    so_far = type(circuit)(
-        circuit.stages[: len(known) + 1], circuit.input_state, circuit.measured_modes[: len(known)]
-    )
-    columns = so_far.unitary(known)[circuit.mode_order][:, photon_modes]
+    shape = BranchShape(circuit.input_state, known)
+    photon_modes, columns = np.array(shape.photon_modes, dtype=int), circuit.columns(shape)
     placed = np.repeat(np.arange(len(prefix)), prefix)
     subsets, weights = _detected_subsets(columns[placed], photon_modes)
 

@@ -1,0 +1,202 @@
+"""The route for a noisy device: how often each pair's circuit scores a hit in Algorithm 1.
+
+Noise can make hits(x, y) differ from hits(y, x). The device takes each order equally often, so the
+overlap is their mean.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from .._numerics.generating import Pairs, Series, SeriesSum, rounding, series_seconds
+from .._numerics.lanes import WIDTH
+from .._runtime.tasks import checkpoint
+from .._types import ComplexArray, RealArray
+from .branches import Branches, BranchShape
+from .counting import DRAW_SECONDS, draw_hits
+from .device import Device
+from .exact import PermanentRoute
+from .hits import HitCircuit, hit_circuit
+from .readout import layout, outcome_probabilities, outcome_work
+from .routes import Cost, Estimate, Route
+
+_PRECISION = 1e-9  # of an entry of the kernel
+_CALL_SECONDS = 2e-4  # Python's share of one sum
+
+
+@dataclass(frozen=True)
+class NoisyRoute(Route):
+    """Find each pair's hit rate from the device's generating function, and draw shots from it.
+
+    A shot is a run with at least n + r counts, if every photon that reaches a detector and every
+    dark count is one. `sums` and `sums_vjp` hold all of the heavy work.
+    """
+
+    device: Device
+    shots: int | None = None
+    seed: int = 0
+
+    name = "noisy"
+    exact = False
+    block_rows = WIDTH
+    coherent_route: ClassVar[PermanentRoute] = PermanentRoute()  # for devices that only lose light
+
+    @property
+    def estimates(self) -> bool:
+        """Whether shots are drawn."""
+        return self.shots is not None
+
+    @property
+    def differentiable(self) -> bool:  # type: ignore[override]
+        """Whether the hit rates are exact."""
+        return self.shots is None
+
+    @property
+    def takes_all_outcomes(self) -> bool:
+        """True: each pair of outcomes has a circuit of its own."""
+        return True
+
+    def cost(self, shape: BranchShape) -> Cost:
+        """Count the permanents of a pair, in both orders unless they agree."""
+        circuit, inner_size = self._circuit(shape, shape), shape.num_modes + shape.num_measurements
+        photons, orders = len(circuit.pattern.sources), 1 if circuit.reversible else 2
+        if circuit.coherent:
+            ideal = self.coherent_route.cost(_plain(shape))
+            seconds, workspace = ideal.pair_seconds, ideal.workspace_bytes
+        else:
+            seconds, workspace = circuit.work.seconds, circuit.work.num_bytes
+        if self.estimates and circuit.lossy:
+            seconds += 2 / orders * series_seconds(3 * photons, photons, inner_size, inner_size)
+        # Each member of one side is copied to every lane, and so is its derivative.
+        workspace += 2 * 16.0 * WIDTH * self.tile_rows * inner_size**2
+        return Cost(
+            outcome_work(shape, self.device).seconds + 2e-8 * inner_size * (photons + 10) * photons,
+            orders * seconds + (DRAW_SECONDS if self.estimates else 0.0),
+            16.0 * shape.num_modes * len(shape.inputs),
+            workspace,
+            orders * _CALL_SECONDS,
+        )
+
+    def overlaps(self, left: Branches, right: Branches) -> RealArray | Estimate:
+        """Return the hits per run for every pair."""
+        return self._measure(left, right, "upper" if left is right else "all")
+
+    def aligned_overlaps(self, left: Branches, right: Branches) -> RealArray | Estimate:
+        """Return the hits per run for each branch with its partner."""
+        return self._measure(left, right, "aligned")
+
+    def probabilities(self, branches: Branches, self_overlaps: RealArray) -> RealArray:
+        """Return the chance that the heralds report the outcome."""
+        return outcome_probabilities(branches, self.device)[0]
+
+    def probability_floor(self, branches: Branches) -> RealArray:
+        """Return the root of the least hit rate that rounding leaves reliable."""
+        circuit = self._circuit(branches.shape, branches.shape)
+        scales, factors = circuit.scales(branches)
+        columns = branches.columns / scales
+        if circuit.coherent:
+            floors = self.coherent_route.probability_floor(self._ideal(branches.shape, columns))
+            return floors * factors * np.sqrt(self._attenuation(circuit))
+        series, wiring = circuit.series
+        matrices = wiring.left(columns).conj().mT @ wiring.right(columns)
+        errors = circuit.efficiency * rounding(series, matrices, series.nodes[0, :-1])
+        return factors * np.sqrt(errors / _PRECISION)
+
+    def overlaps_vjp(
+        self, left: Branches, right: Branches, d_overlaps: RealArray
+    ) -> tuple[ComplexArray, ComplexArray]:
+        """Differentiate ``sum(d_overlaps * overlaps)`` by the conjugate columns of both sides."""
+        if self._circuit(left.shape, right.shape).reversible:
+            return self._hits_vjp(left, right, d_overlaps)
+        d_left, d_right = self._hits_vjp(left, right, d_overlaps / 2)
+        swapped = self._hits_vjp(right, left, d_overlaps.T / 2)
+        return d_left + swapped[1], d_right + swapped[0]
+
+    def kept(self, left: Branches, right: Branches, pairs: Pairs) -> RealArray | float:
+        """Return the share of the runs that count as shots, over both orders."""
+        shares = []
+        for backward, forward in ((left, right), (right, left)):
+            circuit = self._circuit(backward.shape, forward.shape)
+            if not circuit.lossy:
+                return circuit.pattern.uniform_arrival()
+            series, wiring = circuit.arrival
+            factors = wiring.left(backward.columns), wiring.right(forward.columns)
+            shares.append(self.sums(series, *factors, "all" if pairs == "upper" else pairs))
+        return (shares[0] + shares[1].T) / 2
+
+    def sums(
+        self, series: Series, left: ComplexArray, right: ComplexArray, pairs: Pairs
+    ) -> RealArray:
+        """Sum a series for the circuits ``left[a]^H right[b]``; see `SeriesSum`."""
+        return SeriesSum(series, left, right, pairs, checkpoint).values()
+
+    def sums_vjp(
+        self, series: Series, left: ComplexArray, right: ComplexArray, d_sums: RealArray
+    ) -> tuple[ComplexArray, ComplexArray]:
+        """Differentiate ``sum(d_sums * sums)`` over all pairs, by the conjugate factors."""
+        return SeriesSum(series, left, right, "all", checkpoint).gradients(d_sums)
+
+    def _circuit(self, backward: BranchShape, forward: BranchShape) -> HitCircuit:
+        return hit_circuit(self.device, backward, forward)
+
+    def _measure(self, left: Branches, right: Branches, pairs: Pairs) -> RealArray | Estimate:
+        if self._circuit(left.shape, right.shape).reversible:
+            hits = self._hits(left, right, pairs)
+        else:
+            pairs = "all" if pairs == "upper" else pairs
+            hits = self._hits(left, right, pairs)
+            hits = (hits + (hits if left is right else self._hits(right, left, pairs)).T) / 2
+        hits = np.maximum(hits, 0.0)
+        if self.shots is None:
+            return hits
+        return draw_hits(hits, self.kept(left, right, pairs), self.shots, self.seed, left, right)
+
+    def _hits(self, backward: Branches, forward: Branches, pairs: Pairs) -> RealArray:
+        """Return the hits per run in one order."""
+        circuit = self._circuit(backward.shape, forward.shape)
+        (our_scales, ours), (their_scales, theirs) = map(circuit.scales, (backward, forward))
+        u, v = backward.columns / our_scales, forward.columns / their_scales
+        factors = ours * theirs if pairs == "aligned" else np.outer(ours, theirs)
+        if not circuit.coherent:
+            series, wiring = circuit.series
+            sums = self.sums(series, wiring.left(u), wiring.right(v), pairs)
+            return circuit.efficiency * factors * sums
+        route, bra = self.coherent_route, self._ideal(backward.shape, u)
+        ket = bra if pairs == "upper" else self._ideal(forward.shape, v)
+        sums = (route.aligned_overlaps if pairs == "aligned" else route.overlaps)(bra, ket)
+        return self._attenuation(circuit) * factors * sums
+
+    def _hits_vjp(
+        self, backward: Branches, forward: Branches, d_hits: RealArray
+    ) -> tuple[ComplexArray, ComplexArray]:
+        """Differentiate `_hits`. Any scales give the same hits, so they count as constants."""
+        circuit = self._circuit(backward.shape, forward.shape)
+        (our_scales, ours), (their_scales, theirs) = map(circuit.scales, (backward, forward))
+        u, v = backward.columns / our_scales, forward.columns / their_scales
+        d_sums = np.outer(ours, theirs) * d_hits
+        if circuit.coherent:
+            sides = self._ideal(backward.shape, u), self._ideal(forward.shape, v)
+            slopes = self.coherent_route.overlaps_vjp(*sides, self._attenuation(circuit) * d_sums)
+            d_u, d_v = (
+                slope @ layout(side.shape, self.device).photons.T
+                for slope, side in zip(slopes, (backward, forward), strict=True)
+            )
+        else:
+            series, wiring = circuit.series
+            factors = wiring.left(u), wiring.right(v)
+            d_u, d_v = wiring.pull(*self.sums_vjp(series, *factors, circuit.efficiency * d_sums))
+        return d_u / our_scales, d_v / their_scales
+
+    def _ideal(self, shape: BranchShape, columns: ComplexArray) -> Branches:
+        """Return scaled columns as `coherent_route` takes them, which needs no more preparing."""
+        photons = columns @ layout(shape, self.device).photons
+        return Branches(_plain(shape), photons, photons)
+
+    def _attenuation(self, circuit: HitCircuit) -> float:
+        """Return the factor by which a coherent circuit's hits are rarer than ideal ones."""
+        return circuit.efficiency * self.device.brightness ** len(circuit.pattern.sources)
+
+
+def _plain(shape: BranchShape) -> BranchShape:
+    return BranchShape(shape.input_state, shape.outcome)

@@ -1,0 +1,181 @@
+"""The sum of permanents that gives the chance of a pattern of counts on a noisy device.
+
+`Noise` states the generating function, and ``_numerics/contours.py`` how a pattern is read off it.
+This module chooses the cheapest nodes that keep their digits.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from .._numerics.contours import Contour, circle, combine
+from .._numerics.generating import Series, series_seconds
+from .._numerics.permanents import permanents
+from .._runtime.limits import Work, saturate
+from .._runtime.tasks import checkpoint
+from .._types import ComplexArray, Counts, RealArray
+from .device import Device
+
+# A radius is chosen among those that would bring these many counts for each photon.
+_GAINS = 2.0 ** np.arange(-4, 4)
+_LEAST_REACH = 1e-30
+# A radius of 1 saves most of a click pattern's nodes, and may cost this factor in precision.
+_DIRECT_LOSS = 16.0
+# Heralds get a circle of their own if a shared one could cost this factor in precision.
+_SHARED_LOSS = 1e4
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """What some detectors report. Light may also leave by modes that none of them watches.
+
+    The circuits that its series takes have a row for each of `rows`, with the square root of the
+    detector's efficiency in it, and a column for each of `sources`.
+
+    Attributes
+    ----------
+    device : Device
+    sources : tuple
+        The input mode of each photon.
+    counts, clicks : tuple
+        What each detector shows, and whether it only clicks.
+    reach : tuple
+        For each detector, roughly the chance that a photon on its way there is noticed. It steers
+        the choice of nodes, and does not change the sum.
+    heralds : int
+        How many of the first detectors may have a very different reach from the others.
+    share : float, optional
+        If every mode is watched and loses equally much: the share of the light that is noticed.
+        The rows of dark detectors are then not needed.
+    photon_reach : tuple, optional
+        As `reach`, for each photon, if they differ in it.
+    """
+
+    device: Device
+    sources: Counts
+    counts: Counts
+    clicks: tuple[bool, ...]
+    reach: tuple[float, ...]
+    heralds: int = 0
+    share: float | None = None
+    photon_reach: tuple[float, ...] | None = None
+
+    @property
+    def homogeneous(self) -> bool:
+        """Whether the pattern needs every photon, and nothing can stand in for a lost one."""
+        return sum(self.counts) == len(self.sources) and not self.device.adds_counts
+
+    @cached_property
+    def rows(self) -> list[int]:
+        """The detectors that the series needs."""
+        every = self.share is None and not self.homogeneous
+        return [i for i, count in enumerate(self.counts) if count or every]
+
+    @cached_property
+    def contours(self) -> list[tuple[list[int], Contour]]:
+        """Groups of the detectors that fire, each with its nodes."""
+        lit = [i for i, count in enumerate(self.counts) if count]
+        if self.homogeneous and lit:  # a click can hide no second photon
+            counts = tuple(self.counts[i] for i in lit)
+            return [(lit, Contour(counts, False, sum(counts), 0.0, 1.0, homogeneous=True))]
+        sides = [[i for i in lit if i < self.heralds], [i for i in lit if i >= self.heralds]]
+        if not all(sides) or self._imbalance(*sides) < math.log(_SHARED_LOSS):
+            sides = [lit]
+        groups = [
+            [i for i in side if self.clicks[i] == kind] for side in sides for kind in (True, False)
+        ]
+        return [(group, self._contour(group)) for group in groups if group]
+
+    def work(self, inner_size: int, repeats: int = 1, more_rows: int = 0) -> Work:
+        """Estimate the work for one circuit, without making the nodes, if each `repeats`."""
+        sizes = (contour.size(halved=not i) for i, (_, contour) in enumerate(self.contours))
+        nodes, rows = saturate(repeats * math.prod(sizes)), len(self.rows) + more_rows
+        seconds = series_seconds(nodes, len(self.sources), rows, inner_size)
+        return Work(seconds, 64.0 * nodes * (rows + 1))  # four copies, while they are made
+
+    def series(self, halved: bool = True) -> Series:
+        """Return the series for the pattern's chance. Only the real part of a `halved` is right."""
+        tables = [c.nodes(halved and not i) for i, (_, c) in enumerate(self.contours)]
+        nodes = combine(tables)
+        z = np.zeros((len(nodes), len(self.counts)), dtype=np.complex128)
+        z[:, [i for group, _ in self.contours for i in group]] = nodes[:, :-1]
+        quiet = (1 - self.device.dark_counts) ** self.counts.count(0)
+        return self._series(z[:, self.rows], quiet * nodes[:, -1])
+
+    def arrival_series(self) -> Series:
+        """Return the series for the chance of at least as many counts as there are sources.
+
+        Every photon that a detector notices is a count here, even if a click hides it.
+        """
+        photons, degrees = len(self.sources), range(self._degree + 1)
+        radius = self._radius(photons, max(self.reach), len(self.counts), direct=False)
+        wanted = _dark_completions(self.device, photons, len(self.counts), len(degrees))
+        points = circle(degrees, wanted, radius, halved=True)
+        return self._series(np.repeat(points[:, :1], len(self.counts), axis=1), points[:, 1], True)
+
+    def uniform_arrival(self) -> float:
+        """Return the sum of `arrival_series` for a pattern with a `share`, in closed form."""
+        assert self.share is not None
+        polynomial = np.polynomial.Polynomial
+        one_source = polynomial(self.device.emission)(polynomial([1 - self.share, self.share]))
+        chances = np.polynomial.polynomial.polypow(one_source.coef, len(self.sources))
+        wanted = _dark_completions(self.device, len(self.sources), len(self.counts), len(chances))
+        return float(chances @ wanted)
+
+    @property
+    def _degree(self) -> int:
+        return self.device.most_counts(len(self.sources), 0)
+
+    def _mean_reach(self, group: list[int]) -> float:
+        logs = [math.log(max(self.reach[i], _LEAST_REACH)) for i in group]
+        return math.exp(sum(logs) / len(logs))
+
+    def _imbalance(self, ours: list[int], theirs: list[int]) -> float:
+        """Return the logarithm of the factor by which photons would favour one of two groups."""
+        return len(self.sources) * abs(math.log(self._mean_reach(ours) / self._mean_reach(theirs)))
+
+    def _contour(self, group: list[int]) -> Contour:
+        counts, clicks = tuple(self.counts[i] for i in group), self.clicks[group[0]]
+        radius = self._radius(sum(counts), self._mean_reach(group), len(group), direct=clicks)
+        return Contour(counts, clicks, self._degree, self.device.dark_counts, radius)
+
+    def _radius(self, total: int, reach: float, detectors: int, direct: bool) -> float:
+        """Return the x >= 1 that about minimises G(x) / x^total, which bounds the terms."""
+        (p0, p1, p2), dark = self.device.emission, self.device.dark_counts
+        x = np.maximum(_GAINS / max((p1 + p2) * reach + dark, _LEAST_REACH), 1.0)
+        u = 1 + reach * (x - 1)
+        logs = len(self.sources) * np.log(p0 + p1 * u + p2 * u * u) - total * np.log(x)
+        logs += detectors * np.log1p(dark * (x - 1))
+        if direct and logs.min() > -math.log(_DIRECT_LOSS):
+            return 1.0
+        return float(x[logs.argmin()])
+
+    def _series(self, z: ComplexArray, weights: ComplexArray, lossy: bool = False) -> Series:
+        """Attach the sources to nodes. Unless `lossy`, a homogeneous pattern drops all loss."""
+        sources, (p0, p1, p2) = np.array(self.sources, dtype=int), self.device.emission
+        rank = sources.argsort(kind="stable").argsort()  # `overlaps` goes by input mode
+        gram = self.device.gram(len(sources))[np.ix_(rank, rank)]
+        same_mode = gram * (sources[:, None] == sources)
+        if len(set(self.sources)) < len(sources):
+            weights = weights / permanents(same_mode[None], checkpoint)[0].real
+        scales: RealArray = np.ones(len(sources))
+        if self.homogeneous and not lossy:
+            base, p0 = 0 * same_mode, 0.0
+        elif self.share is not None:
+            base = (1 - self.share) * same_mode
+        else:
+            if self.photon_reach is not None:  # Glynn's sum needs columns of one size
+                scales = np.sqrt(1 + np.array(self.photon_reach) * abs(z).max(initial=1.0))
+            base, z = same_mode, z - 1
+        nodes = np.column_stack([z, weights * scales.prod()])
+        return Series(nodes, gram / scales, base / scales, p0 * same_mode / scales, p1, p2 * scales)
+
+
+def _dark_completions(device: Device, wanted: int, detectors: int, size: int) -> RealArray:
+    """For 0, ..., `size` - 1 photons, return the chance that dark counts make up the `wanted`."""
+    from scipy.special import bdtrc
+
+    missing = np.clip(wanted - np.arange(size), 0, detectors + 1)
+    return np.asarray(bdtrc(missing - 1, detectors, device.dark_counts))

@@ -1,0 +1,68 @@
+"""The one-body matrix of one circuit, scaled to trace 1 or refused."""
+
+import numpy as np
+
+from .._engine import readout
+from .._engine.branches import Branches
+from .._engine.exact import StateRoute
+from .._engine.prepare import RareOutcomeError, reliable_states
+from .._numerics import fock
+from .._numerics.lanes import WIDTH
+from .._runtime.limits import Work, saturate
+from .._runtime.tasks import job
+from .._types import ComplexArray
+from .noise import Noise
+from .stages import alone
+
+_PRECISION = 1e-9
+
+
+def one_body_matrix(branch: Branches, noise: Noise | None) -> ComplexArray:
+    """Return the matrix for a batch of one, from the generating function if that keeps its digits.
+
+    An ideal state is the way out for rarer outcomes, and is quicker for many photons in few modes.
+    """
+    shape, device = branch.shape, (noise or Noise()).device
+    modes = shape.num_modes - shape.num_measurements
+    if not modes or (shape.num_remaining <= 0 and not device.adds_counts):
+        raise RareOutcomeError(
+            f"The outcome {shape.outcome} leaves no photon in an unmeasured mode, so there is no "
+            "one-body matrix. Choose an outcome with fewer counts, or measure fewer modes."
+        )
+    work, by_state = WIDTH * readout.one_body_work(shape, device), _state_work(branch)
+    can_use_state = noise is None and by_state.allowed
+    if can_use_state and (by_state.seconds < work.seconds or not work.allowed):
+        return _from_state(branch)
+    work.check(f"The one-body matrix for outcome {shape.outcome}", "Use fewer photons.")
+    with job("One-body matrix", work.seconds):
+        (matrix,), (rounding,) = readout.one_body(branch, device)
+    if (trace := matrix.trace().real) > rounding / _PRECISION:
+        return matrix / trace
+    if can_use_state:
+        return _from_state(branch)
+    raise RareOutcomeError(
+        f"The outcome {shape.outcome} is impossible, or too rare for a reliable one-body matrix: "
+        f"Pr[p] times the photons left is {max(trace, 0.0):.3g}, and more than "
+        f"{rounding / _PRECISION:.3g} is needed. Choose a likelier outcome."
+    )
+
+
+def _state_work(branch: Branches) -> Work:
+    shape, cost = branch.shape, StateRoute().cost(branch.shape)
+    entries = saturate(shape.dimension) * (shape.num_modes - shape.num_measurements)
+    lowering = Work(1e-9 * entries * (10 + shape.num_modes), 64 * entries)
+    return Work(cost.row_seconds, cost.workspace_bytes) + lowering
+
+
+def _from_state(branch: Branches) -> ComplexArray:
+    """Return the inner products of the vectors a_i psi."""
+    (state,) = reliable_states(alone(branch), "this circuit").branches[0].prepared
+    modes, photons = (
+        branch.shape.num_modes - branch.shape.num_measurements,
+        branch.shape.num_remaining,
+    )
+    starts, up, _ = fock.ladder(modes, photons)
+    raised = up[starts[photons - 1] :] - starts[photons]
+    lowered = state[raised] * np.sqrt(fock.basis(modes, photons - 1) + 1)
+    matrix = lowered.T @ lowered.conj()
+    return matrix / matrix.trace().real

@@ -1,0 +1,64 @@
+"""Sets of outcomes that can be counted, and priced from a sample, before they are listed."""
+
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .._numerics import fock
+from .._runtime.limits import saturate
+from .._types import Counts
+
+_SAMPLE_SIZE = 32
+
+
+class Outcomes(NamedTuple):
+    """The outcomes that count `total` photons, or if `or_fewer` at most that many.
+
+    `clicks` says for each detector whether it stops at 1.
+    """
+
+    clicks: tuple[bool, ...]
+    total: int
+    or_fewer: bool = False
+
+    @property
+    def size(self) -> float:
+        """How many there are."""
+        clicks, count = sum(self.clicks), 0.0
+        for fired in range(min(clicks, self.total) + 1):
+            count += saturate(
+                math.comb(clicks, fired) * fock.dimension(self._free, self.total - fired)
+            )
+            if count != saturate(2 * count) / 2:  # too many already
+                break
+        return count
+
+    def listed(self) -> list[Counts]:
+        """Return them all: by the number of photons, then in descending order."""
+        clicks, found = np.array(self.clicks, dtype=bool), []
+        for fired in range(min(sum(self.clicks), self.total) + 1):
+            counted = fock.basis(self._free, self.total - fired)[:, int(self.or_fewer) :]
+            for firing in (
+                itertools.combinations(np.flatnonzero(clicks), fired) if len(counted) else ()
+            ):
+                outcomes = np.zeros((len(counted), len(clicks)), dtype=np.int64)
+                outcomes[:, ~clicks], outcomes[:, list(firing)] = counted, 1
+                found += map(tuple, outcomes.tolist())
+        return sorted(sorted(found, reverse=True), key=sum) if clicks.any() else found
+
+    def typical(self) -> list[Counts]:
+        """Return a few that cost about as much as the average one."""
+        if self.size <= _SAMPLE_SIZE:
+            return self.listed()
+        rng, parts = np.random.default_rng(0), len(self.clicks) + self.or_fewer
+        # Equal chances for all ways to split the total: a multinomial with Dirichlet weights.
+        drawn = rng.multinomial(self.total, rng.dirichlet(np.ones(parts), _SAMPLE_SIZE))
+        drawn = np.minimum(drawn[:, : len(self.clicks)], np.where(self.clicks, 1, self.total))
+        return list(map(tuple, drawn.tolist()))
+
+    @property
+    def _free(self) -> int:
+        """The detectors that count, and if `or_fewer` one more that takes the rest."""
+        return self.clicks.count(False) + self.or_fewer
