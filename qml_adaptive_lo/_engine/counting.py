@@ -1,12 +1,17 @@
 """The hits that a device would count, if it ran each pair's overlap circuit a number of times."""
 
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 
+from .._numerics.generating import Pairs
 from .._types import RealArray
-from .branches import Branches
-from .routes import Estimate, seeded_rng
+from .branches import Branches, BranchShape
+from .routes import Cost, Estimate, Route, seeded_rng
 
 DRAW_SECONDS = 8e-8  # for one pair
+STREAM_SECONDS = 6e-5  # to seed the draws of one tile
 
 
 def binomial_rate(hits: RealArray, shots: int) -> RealArray:
@@ -31,7 +36,60 @@ def draw_hits(
     """
     outcomes = np.array(left.shape.outcome + right.shape.outcome, dtype=np.int64)
     rng = seeded_rng(seed, left.columns, right.columns, outcomes)
+    rates = np.maximum(rates, 0.0)
     kept = np.maximum(kept, np.maximum(rates, np.finfo(float).tiny * shots))  # despite rounding
     hits = rng.binomial(shots, rates / kept)
     rate = binomial_rate(hits, shots)
     return Estimate(kept * hits / shots, kept * np.sqrt(rate * (1 - rate) / shots), shots / kept)
+
+
+@dataclass(frozen=True)
+class CountedRoute(Route):
+    """An ideal route, with `shots` runs of the overlap circuit for each pair of outcomes."""
+
+    inner: Route
+    shots: int
+    seed: int
+
+    exact = False
+
+    def __post_init__(self) -> None:
+        for name in ("name", "thread_safe", "block_rows", "tile_rows", "highest_floor"):
+            self.__dict__[name] = getattr(self.inner, name)
+
+    @property
+    def takes_all_outcomes(self) -> bool:
+        """True, as for every ideal route."""
+        return True
+
+    def cost(self, shape: BranchShape) -> Cost:
+        """Add the draws to the ideal route's cost."""
+        cost = self.inner.cost(shape)
+        return cost._replace(
+            pair_seconds=cost.pair_seconds + DRAW_SECONDS,
+            batch_seconds=cost.batch_seconds + STREAM_SECONDS,
+        )
+
+    def prepare(self, branches: Branches) -> Any:
+        """Prepare as the ideal route does."""
+        return self.inner.prepare(branches)
+
+    def probability_floor(self, branches: Branches) -> RealArray | float:
+        """Return the ideal route's floor."""
+        return self.inner.probability_floor(branches)
+
+    def overlaps(self, left: Branches, right: Branches) -> Estimate:
+        """Count the hits of every pair."""
+        rates = np.asarray(self.inner.overlaps(left, right), dtype=np.float64)
+        if left is right:  # the lower triangle may hold anything
+            rates = np.triu(rates)
+        return draw_hits(rates, 1.0, self.shots, self.seed, left, right)
+
+    def aligned_overlaps(self, left: Branches, right: Branches) -> Estimate:
+        """Count the hits of each branch with its partner."""
+        rates = np.asarray(self.inner.aligned_overlaps(left, right), dtype=np.float64)
+        return draw_hits(rates, 1.0, self.shots, self.seed, left, right)
+
+    def kept(self, left: Branches, right: Branches, pairs: Pairs) -> float:
+        """Return the share of the runs that count as shots: an ideal device loses none."""
+        return 1.0

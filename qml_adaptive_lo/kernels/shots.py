@@ -4,22 +4,77 @@ For entry (x, y), the state of x is heralded T times and sent backwards through 
 The input pattern returns with probability Pr[q] K(x, y), where Pr[q] heralds y; the algorithm as
 printed omits that factor. Here each column is also heralded T times, and the runs that this takes,
 divided by T, estimate 1 / Pr[q] without bias.
+
+With noise or ``outcome="all"`` there is no one heralded state to count. The whole overlap circuit
+is then run T times for each pair of outcomes, and the routes draw those counts themselves.
 """
+
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from .._engine.routes import Estimate
+from .._engine.branches import Batch, matching
+from .._engine.counting import CountedRoute, binomial_rate
+from .._engine.noisy import NoisyRoute
+from .._engine.plan import Plan
+from .._engine.routes import Estimate, Route
 from .._runtime.limits import Work
 from .._runtime.tasks import row_slices, run_tasks
 from .._types import RealArray
 
 SECONDS_PER_ENTRY = 1e-7
 _LARGEST_POISSON = 1e17
+# The price of a device's runs is found from at most these rows, in at most this time.
+_SAMPLE_ROWS, _SAMPLE_SECONDS = 32, 1.0
 
 
 def work(entries: int) -> Work:
     """Estimate the work of drawing counts and errors for a matrix."""
     return Work(SECONDS_PER_ENTRY * entries, 16.0 * entries, "Pass fewer rows at a time.")
+
+
+def counted_routes(routes: Sequence[Route], shots: int, seed: int) -> list[Route]:
+    """Return routes for ``outcome="all"`` with shots. Those that are not ideal draw their own."""
+    return [CountedRoute(route, shots, seed) if route.ideal else route for route in routes]
+
+
+def runs_whole_circuits(plan: Plan) -> bool:
+    """Say whether a plan's device runs are those of `circuit_runs`, and not of `expected_runs`."""
+    return any(isinstance(route, CountedRoute | NoisyRoute) for route in plan.routes.values())
+
+
+def circuit_runs(
+    plan: Plan, sides: Sequence[RealArray], build: Callable[[RealArray], list[Batch]], shots: int
+) -> float:
+    """Return the mean runs for `shots` of every overlap circuit, or NaN if that is slow to find.
+
+    It is found from a few evenly spaced rows of each side, which `build` turns into branches.
+    """
+    route = next(iter(plan.routes.values()))
+    assert isinstance(route, CountedRoute | NoisyRoute)
+    slowest = max(plan.row_cost(shapes).pair_seconds for side in plan.sides for shapes in side)
+    if not (count := min(_SAMPLE_ROWS, int(math.sqrt(_SAMPLE_SECONDS / max(slowest, 1e-9))))):
+        return math.nan
+
+    def runs(left: Batch, right: Batch, aligned: bool) -> float:
+        shape = (len(left.rows),) if aligned else (len(left.rows), len(right.rows))
+        shares = (
+            route.kept(left.branches[i], right.branches[j], "aligned" if aligned else "all")
+            for i, j in matching(left, right)
+        )
+        return sum(float((np.ones(shape) / share).sum()) for share in shares)
+
+    samples = [rows[:: math.ceil(len(rows) / count)] for rows in sides]
+    batches = [build(rows) for rows in samples]
+    own = sum(
+        len(rows) / len(sample) * runs(batch, batch, aligned=True)
+        for rows, sample, side in zip(sides, samples, batches, strict=True)
+        for batch in side
+    )
+    sampled = sum(runs(left, right, aligned=False) for left in batches[0] for right in batches[-1])
+    entries = math.comb(len(sides[0]), 2) if len(sides) == 1 else len(sides[0]) * len(sides[1])
+    return shots * (own + entries * sampled / (len(samples[0]) * len(samples[-1])))
 
 
 def expected_runs(left: RealArray, right: RealArray | None, shots: int) -> float:
@@ -46,8 +101,7 @@ def draw_counts(
         part = np.s_[rows, rows.start if right is None else 0 :]
         scale = inverse[part[1]]
         hits = stream.binomial(shots, exact[part] * columns[part[1]])
-        # Two hits and two misses are added, so that a count of zero does not claim certainty.
-        rate = (hits + 2) / (shots + 4)
+        rate = binomial_rate(hits, shots)
         variance = rate * (1 - rate) * scale**2 + rate**2 * scale * (scale - 1)
         errors[part] = np.sqrt(variance / shots)
         exact[part] = np.minimum(hits * (scale / shots), 1.0)
