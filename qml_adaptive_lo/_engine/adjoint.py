@@ -45,6 +45,8 @@ def gram_vjp(
     if symmetric:
         needed = [needed[0] | needed[1]]
     sides = [_selected(side, mask) for side, mask in zip(gram.sides, needed, strict=True)]
+    if not all(sides):
+        return
     differentiate = partial(_tile_vjp, gram, d_values)
     for left, right, tiles, seconds in walk(plan, sides, names):
         totals = [_zero_totals(left)]

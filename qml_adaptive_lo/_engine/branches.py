@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -33,7 +33,7 @@ class BranchShape:
         """None, since the stages lose no light."""
         return None
 
-    @property
+    @cached_property
     def num_modes(self) -> int:
         """The paper's m."""
         return len(self.input_state)
@@ -58,12 +58,12 @@ class BranchShape:
         """The n - r photons of the conditional state."""
         return self.num_photons - self.num_detected
 
-    @property
+    @cached_property
     def dimension(self) -> int:
         """The number of amplitudes in the conditional state."""
         return fock.dimension(self.num_modes - self.num_measurements, self.num_remaining)
 
-    @property
+    @cached_property
     def factorials(self) -> int:
         """The product t! p! over the input state and the outcome."""
         return math.prod(map(math.factorial, self.input_state + self.outcome))
@@ -189,18 +189,12 @@ def count_shapes(batches: Sequence[Batch]) -> Shapes:
 
 def matching(left: Batch, right: Batch) -> Sequence[tuple[int, int]]:
     """List the pairs of branches that keep equally many photons. Other pairs are orthogonal."""
-    return _matching(
-        tuple([shape.num_remaining for shape in left.shapes]),
-        tuple([shape.num_remaining for shape in right.shapes]),
-    )
-
-
-@lru_cache(maxsize=16)
-def _matching(left: Counts, right: Counts) -> Sequence[tuple[int, int]]:
+    if len(left.shapes) == len(right.shapes) == 1:
+        return [(0, 0)] * (left.shapes[0].num_remaining == right.shapes[0].num_remaining)
     places = defaultdict(list)
-    for j, remaining in enumerate(right):
-        places[remaining].append(j)
-    return [(i, j) for i, remaining in enumerate(left) for j in places[remaining]]
+    for j, shape in enumerate(right.shapes):
+        places[shape.num_remaining].append(j)
+    return [(i, j) for i, shape in enumerate(left.shapes) for j in places[shape.num_remaining]]
 
 
 def all_outcomes(num_measurements: int, num_photons: int, most: int = MAX_OUTCOMES) -> list[Counts]:

@@ -26,8 +26,3 @@ ENTRY_SECONDS = 1.5e-9  # to normalise and store one entry of a matrix
 # These are rules of thumb, and are not fitted.
 BACKWARD_PASSES = 3.0  # the time of a derivative, in forward passes
 CACHE_SECONDS = 2e-5  # to look for rows in the cache, and to add them
-
-
-def worth_keeping(entries: int) -> float:
-    """Return the time past which a matrix is cached: a copy then adds a few percent at most."""
-    return 0.005 + 1e-7 * entries

@@ -16,11 +16,10 @@ from .._numerics.vectors import store_tile
 from .._runtime.memo import row_cache
 from .._runtime.tasks import checkpoint, stream_tasks
 from .._types import RealArray
-from . import costs
 from .branches import Batch, count_shapes, matching
 from .plan import Plan, make_plan
 from .prepare import RareOutcomeError, content
-from .routes import Estimate, overlaps, summed
+from .routes import Estimate, as_estimate, summed
 from .tiles import Tile, walk
 
 
@@ -52,7 +51,7 @@ def gram_matrix(plan: Plan, sides: Sequence[Sequence[Batch]], names: Sequence[st
         plan.check()
     while True:
         try:
-            return _recalled(plan, sides, names)
+            return (_recalled if plan.worth_keeping else _fill)(plan, sides, names)
         except RareOutcomeError as error:
             others = [route for route in plan.offered if route != error._route]
             if len(others) in (0, len(plan.offered)):
@@ -62,56 +61,50 @@ def gram_matrix(plan: Plan, sides: Sequence[Sequence[Batch]], names: Sequence[st
 
 
 def _recalled(plan: Plan, sides: Sequence[Sequence[Batch]], names: Sequence[str]) -> Gram:
-    """Keep a matrix that costs far more than its copy, since a grid over C asks for it again."""
-    height, width = sum(plan.sides[0].values()), sum(plan.sides[-1].values())
-    if plan.estimates or plan.work.seconds < costs.worth_keeping(height * width):
-        return _fill(plan, sides, names, (height, width))
+    """Keep a costly matrix, since a grid over C asks for it again."""
     # It is kept without its batches, whose prepared rows may be much larger.
     gram = row_cache.get(
         ("matrix", plan.routes, plan.sides),
         [array for side in sides for array in content(side)],
-        8.0 * height * width,
-        lambda: _fill(plan, sides, names, (height, width))._replace(sides=()),
+        8.0 * math.prod(plan.shape),
+        lambda: _fill(plan, sides, names)._replace(sides=()),
     )
     kept = row_cache.holds(gram)
     return gram._replace(values=gram.values.copy() if kept else gram.values, sides=sides)
 
 
-def _fill(
-    plan: Plan, sides: Sequence[Sequence[Batch]], names: Sequence[str], shape: tuple[int, int]
-) -> Gram:
-    symmetric = len(sides) == 1
+def _fill(plan: Plan, sides: Sequence[Sequence[Batch]], names: Sequence[str]) -> Gram:
+    symmetric, shape = len(sides) == 1, plan.shape
     if plan.estimates:
         plan = _begun(plan, sides)
     # No tile covers rows that keep different numbers of photons.
     values = np.zeros(shape) if len(plan.routes) > 1 else np.empty(shape)
     errors = np.zeros(shape) if plan.estimates else None
-    probabilities, self_overlaps, own_runs = (
-        [np.zeros(count) for count in shape[: len(sides)]] for _ in range(3)
-    )
+    # For each side and each of its rows: Pr[p], the self-overlap, and the runs spent on that.
+    own = [np.zeros((3, count)) for count in shape[: len(sides)]]
     runs: list[float] = []
 
     def store(tile: Tile, result: Estimate) -> None:
         left, right = tile.left, tile.right
         if errors is not None:
             runs.append(_store_errors(errors, tile, result, symmetric))
-        own = left.self_overlaps, right.self_overlaps
-        store_tile(values, result.value, left.rows, right.rows, *own, symmetric)
+        norms = left.self_overlaps, right.self_overlaps
+        store_tile(values, result.value, left.rows, right.rows, *norms, symmetric)
 
     steps = 0
     for left, right, tiles, seconds in walk(plan, sides, names):
-        for side, batches in ((0, left), (-1, right))[: len(sides)]:
+        for figures, batches in zip(own, (left, right), strict=False):
             for batch in batches:
-                probabilities[side][batch.rows] = batch.probabilities
-                self_overlaps[side][batch.rows] = batch.self_overlaps
+                figures[0][batch.rows] = batch.probabilities
+                figures[1][batch.rows] = batch.self_overlaps
                 if batch.runs is not None:
-                    own_runs[side][batch.rows] = batch.runs
+                    figures[2][batch.rows] = batch.runs
         stream_tasks(_tile_overlaps, tiles, seconds, store, threaded=plan.thread_safe)
         steps += 1
     if steps == 1:  # all rows were prepared at once, so a derivative need not prepare them again
         sides = [left, right][: len(sides)]
-    total = math.fsum([*runs, *map(np.sum, own_runs)]) if plan.estimates else 0.0
-    return Gram(values, errors, total, plan, probabilities, self_overlaps, sides)
+    total = math.fsum([*runs, *(figures[2].sum() for figures in own)]) if plan.estimates else 0.0
+    return Gram(values, errors, total, plan, [f[0] for f in own], [f[1] for f in own], sides)
 
 
 def _begun(plan: Plan, sides: Sequence[Sequence[Batch]]) -> Plan:
@@ -129,11 +122,17 @@ def _tile_overlaps(tile: Tile) -> Estimate:
         return Estimate(left.self_overlaps[:, None].copy(), np.zeros((1, 1)), np.zeros((1, 1)))
     total = None
     for i, j in matching(left, right):
-        if total is not None:
-            checkpoint()
         ours, theirs = left.branches[i], right.branches[j]
-        term = overlaps(tile.plan.route(ours.shape), ours, theirs, tile.on_diagonal and i == j)
-        total = summed(total, term)
+        # A route learns that only the upper triangle is wanted from being given one object twice.
+        # The cache may also return one object for different rows whose circuits are equal.
+        if ours is theirs and not tile.on_diagonal:
+            theirs = theirs[:]
+        term = as_estimate(tile.plan.routes[ours.shape.num_remaining].overlaps(ours, theirs))
+        if total is None:
+            total = term
+        else:
+            total = summed(total, term)
+            checkpoint()
     assert total is not None
     return total
 

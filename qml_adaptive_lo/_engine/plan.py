@@ -14,6 +14,8 @@ from .exact import EXACT_ROUTES
 from .routes import Cost, Route
 
 PREPARED_BYTES = 96 * 2**20  # the most prepared rows that one side holds at a time
+_ONE_TILE_SECONDS = 2e-4
+_KEPT_SECONDS, _KEPT_ENTRY_SECONDS = 5e-3, 1e-7  # copying then adds a few percent at most
 
 _plans = Memo(0.0, max_entries=8)
 
@@ -39,6 +41,23 @@ class Plan:
     routes: dict[int, Route]
     work: Work
     _row_costs: dict[tuple[BranchShape, ...], Cost] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of rows and of columns."""
+        return sum(self.sides[0].values()), sum(self.sides[-1].values())
+
+    @cached_property
+    def one_tile(self) -> bool:
+        """Whether each side is one batch, with too little work to cut up, share or cache."""
+        single = len(self.routes) == 1 and all(len(side) == 1 for side in self.sides)
+        return single and not self.estimates and self.work.seconds < _ONE_TILE_SECONDS
+
+    @cached_property
+    def worth_keeping(self) -> bool:
+        """Whether the result repeats, and costs far more to compute than to copy."""
+        least = _KEPT_SECONDS + _KEPT_ENTRY_SECONDS * math.prod(self.shape)
+        return not self.estimates and self.work.seconds > least
 
     @cached_property
     def ideal(self) -> bool:
@@ -97,8 +116,7 @@ class Plan:
         """Refuse the matrix if the `work` of the whole call, or its own, is past the limits."""
         if (work := work or self.work).allowed:
             return
-        rows, columns = (sum(side.values()) for side in (self.sides[0], self.sides[-1]))
-        job = f"A {rows} x {columns} matrix"
+        job = f"A {self.shape[0]} x {self.shape[1]} matrix"
         if shapes := _every_shape(self.sides):
             job += f" at {shapes[0].num_photons} photons in {shapes[0].num_modes} modes"
         if work.seconds == math.inf:

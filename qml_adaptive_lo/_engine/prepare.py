@@ -12,7 +12,7 @@ from . import costs
 from .branches import Batch, Branches, BranchShape, matching
 from .exact import StateRoute
 from .plan import Plan
-from .routes import Route, aligned_overlaps, summed
+from .routes import Route, as_estimate, summed
 
 
 class RareOutcomeError(ValueError):
@@ -62,7 +62,7 @@ def _prepare_batch(plan: Plan, batch: Batch, name: str) -> Batch:
     slices = row_slices(count, cost.row_seconds, multiple=multiple)
     parts = [batch] if len(slices) == 1 else [batch.part(rows) for rows in slices]
     prepared = run_tasks(
-        lambda part: _prepare_rows(plan, part, name),
+        lambda part: prepare_rows(plan, part, name),
         parts,
         cost.row_seconds * count,
         threaded=plan.thread_safe,
@@ -70,24 +70,30 @@ def _prepare_batch(plan: Plan, batch: Batch, name: str) -> Batch:
     return prepared[0] if len(prepared) == 1 else _joined(batch, prepared)
 
 
-def _prepare_rows(plan: Plan, batch: Batch, name: str) -> Batch:
-    routes = [plan.route(b.shape) for b in batch.branches]
-    branches = tuple(
-        Branches(b.shape, b.columns, route.prepare(b))
-        for route, b in zip(routes, batch.branches, strict=True)
-    )
+def prepare_rows(plan: Plan, batch: Batch, name: str) -> Batch:
+    """Prepare a batch as one task, or raise `RareOutcomeError`."""
+    if batch.self_overlaps is not None:
+        return batch
+    routes = [plan.routes[shape.num_remaining] for shape in batch.shapes]
+    branches = [
+        Branches(b.shape, b.columns, routes[i].prepare(b)) for i, b in enumerate(batch.branches)
+    ]
     total = probabilities = None
     for i, j in matching(batch, batch):
-        term = aligned_overlaps(routes[i], branches[i], branches[j])
-        total = summed(total, term)
+        term = as_estimate(routes[i].aligned_overlaps(branches[i], branches[j]))
+        total = term if total is None else summed(total, term)
         if i == j:
             own = routes[i].probabilities(branches[i], term.value)
             probabilities = own if probabilities is None else probabilities + own
     assert total is not None
-    prepared = Batch(batch.rows, branches, probabilities, *total)
-    for route, own_branches in zip(routes, branches, strict=True):
-        _check_floor(route, own_branches, prepared, name)
-    return prepared
+    least = total.value.min()
+    for i, route in enumerate(routes):
+        if not least > route.highest_floor**2:
+            # Entries are divided by these roots, which with one ideal branch are Pr[p].
+            roots = np.sqrt(np.maximum(total.value, 0.0))
+            floors = route.probability_floor(branches[i])
+            check_probabilities(route, batch.shapes[i], batch.rows, name, roots, floors)
+    return Batch(batch.rows, tuple(branches), probabilities, *total)
 
 
 def _joined(batch: Batch, parts: Sequence[Batch]) -> Batch:
@@ -98,15 +104,6 @@ def _joined(batch: Batch, parts: Sequence[Batch]) -> Batch:
     )
     figures = zip(*(part.figures for part in parts), strict=True)
     return Batch(batch.rows, branches, *(None if f[0] is None else np.hstack(f) for f in figures))
-
-
-def _check_floor(route: Route, branches: Branches, batch: Batch, name: str) -> None:
-    if batch.self_overlaps.min() > route.highest_floor**2:
-        return
-    # Entries are divided by these roots, which with one ideal branch are Pr[p].
-    roots = np.sqrt(np.maximum(batch.self_overlaps, 0.0))
-    floors = route.probability_floor(branches)
-    check_probabilities(route, branches.shape, batch.rows, name, roots, floors)
 
 
 def check_probabilities(

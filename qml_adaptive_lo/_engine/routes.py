@@ -178,15 +178,17 @@ class VectorRoute(Route):
 
     def overlaps(self, left: Branches, right: Branches) -> RealArray:
         """Multiply the states."""
-        if min(len(left), len(right)) < WIDTH:  # too thin to pay for packing into lanes
+        if (
+            min(len(left.columns), len(right.columns)) < WIDTH
+        ):  # too thin to pay for packing into lanes
             bra, ket = (left, right) if len(left) < len(right) else (right, left)
-            moduli = _squared(bra.prepared.conj() @ ket.prepared.T)
+            moduli = np.abs(bra.prepared.conj() @ ket.prepared.T) ** 2
             return moduli if bra is left else moduli.T.copy()
         return vector_overlaps(left.prepared, right.prepared, upper=left is right)
 
     def aligned_overlaps(self, left: Branches, right: Branches) -> RealArray:
         """Multiply each state by its partner."""
-        return _squared(np.vecdot(left.prepared, right.prepared))
+        return np.abs(np.vecdot(left.prepared, right.prepared)) ** 2
 
     @staticmethod
     def vector_cost(shape: BranchShape, row_seconds: float, workspace_bytes: float) -> Cost:
@@ -196,31 +198,15 @@ class VectorRoute(Route):
         return Cost(row_seconds, pair_seconds, 16 * dimension, workspace_bytes)
 
 
-def overlaps(route: Route, left: Branches, right: Branches, symmetric: bool) -> Estimate:
-    """Call a route's `overlaps`, which learns that a tile is symmetric from ``left is right``."""
-    if symmetric:
-        right = left
-    elif right is left:  # the cache returns one object for different rows with equal circuits
-        right = left[:]
-    return _as_estimate(route, route.overlaps(left, right))
-
-
-def aligned_overlaps(route: Route, left: Branches, right: Branches) -> Estimate:
-    """Call a route's `aligned_overlaps`."""
-    return _as_estimate(route, route.aligned_overlaps(left, right))
-
-
-def _as_estimate(route: Route, result: Any) -> Estimate:
+def as_estimate(result: RealArray | Estimate) -> Estimate:
     """Give every route's result one form, with None for the errors and runs of a calculation."""
-    value, error, runs = result if route.estimates else (result, None, None)
-    value = np.ascontiguousarray(value, dtype=np.float64)
+    value, error, runs = result if isinstance(result, Estimate) else (result, None, None)
+    value = np.ascontiguousarray(value, np.float64)
     return Estimate(value if value.flags.writeable else value.copy(), error, runs)
 
 
-def summed(total: Estimate | None, term: Estimate) -> Estimate:
-    """Add an independent term to a running total."""
-    if total is None:
-        return term
+def summed(total: Estimate, term: Estimate) -> Estimate:
+    """Add two independent terms."""
     if term.error is None:
         return Estimate(total.value + term.value, None, None)
     error = np.hypot(total.error, term.error)
@@ -235,7 +221,3 @@ def seeded_rng(seed: int, *arrays: np.ndarray) -> np.random.Generator:
     """Return a random stream that a seed and the data fix, whichever thread asks for it."""
     checksums = [zlib.crc32(array.tobytes()) for array in arrays]
     return np.random.default_rng([seed, *checksums])
-
-
-def _squared(values: ComplexArray) -> RealArray:
-    return values.real**2 + values.imag**2

@@ -12,7 +12,7 @@ from .._runtime.limits import check_limits
 from . import plan as planning
 from .branches import Batch, matching
 from .plan import Plan
-from .prepare import prepare
+from .prepare import prepare, prepare_rows
 
 _SHARES = 32  # tiles in a small matrix, so that threads finish together
 _LONGEST_SECONDS = 0.05  # so that Ctrl-C is prompt
@@ -35,7 +35,13 @@ def walk(
 
     With one side the matrix is symmetric, and only its upper triangle is covered.
     """
-    symmetric, loads = len(sides) == 1, [_loads(plan, side) for side in sides]
+    symmetric = len(sides) == 1
+    if plan.one_tile:
+        ours = prepare_rows(plan, sides[0][0], names[0])
+        theirs = ours if symmetric else prepare_rows(plan, sides[1][0], names[1])
+        yield [ours], [theirs], [Tile(plan, ours, theirs, symmetric)], 0.0
+        return
+    loads = [_loads(plan, side) for side in sides]
     for i, rows in enumerate(loads[0] if loads[-1] else []):
         left = prepare(plan, rows, names[0])
         for j in range(i if symmetric else 0, len(loads[-1])):

@@ -5,6 +5,7 @@ once. A *lane matrix* is a float64 array of shape (rows, columns, 2, WIDTH): rea
 imaginary parts. LLVM maps the vectors to whatever registers the processor has.
 """
 
+import ctypes
 import math
 import operator
 from collections.abc import Callable
@@ -204,7 +205,7 @@ def lane_zeros(*shape: int, allocate: Callable[[int], RealArray] = np.zeros) -> 
     """Return zeros of shape (*shape, 2, WIDTH) that start on a cache line."""
     size = 2 * WIDTH * math.prod(shape)
     buffer = allocate(size + 8)
-    start = -buffer.__array_interface__["data"][0] % 64 // 8
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(buffer)) % 64 // 8
     return buffer[start : start + size].reshape(*shape, 2, WIDTH)
 
 
@@ -217,7 +218,8 @@ def to_lanes(matrices: ComplexArray) -> RealArray:
     """Turn (count, rows, columns) complex matrices into a stack of lane matrices, zero-padded."""
     count, rows, columns = matrices.shape
     panels = lane_zeros(panel_count(count), rows, columns, allocate=np.empty)
-    _pack(np.require(matrices, np.complex128, ["C", "W"]), panels)
+    packable = np.ascontiguousarray(matrices, np.complex128)
+    _pack(packable if packable.flags.writeable else packable.copy(), panels)
     return panels
 
 

@@ -14,7 +14,7 @@ _LINE = 8  # numbers in a cache line
 
 def vector_overlaps(left: ComplexArray, right: ComplexArray, upper: bool) -> RealArray:
     """Return ``abs(left.conj() @ right.T) ** 2``, or at least its `upper` triangle."""
-    bras, kets = (np.ascontiguousarray(side, np.complex128) for side in (left, right))
+    bras, kets = np.ascontiguousarray(left, complex), np.ascontiguousarray(right, complex)
     out = np.empty((len(left), -(-len(right) // KETS_AT_ONCE), 2, WIDTH))
     _overlaps(bras.T, kets, upper, lane_zeros(left.shape[1], 2, allocate=np.empty), out)
     return out.reshape(len(left), -1)[:, : len(right)]

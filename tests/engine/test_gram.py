@@ -80,7 +80,7 @@ def test_a_grid_over_c_computes_each_costly_matrix_once(monkeypatch):
     kernel.evaluate(X[:2])
     row_cache.clear()
     filled, fill = [], gram._fill
-    monkeypatch.setattr(gram, "_fill", lambda *job: filled.append(job[-1]) or fill(*job))
+    monkeypatch.setattr(gram, "_fill", lambda *job: filled.append(job[0].shape) or fill(*job))
     search = GridSearchCV(QSVC(quantum_kernel=kernel), {"C": [0.1, 1, 10]}, cv=3, refit=False)
     assert search.fit(X, y).best_score_ > 0.85
     assert filled == [(100, 100), (50, 100)] * 3
