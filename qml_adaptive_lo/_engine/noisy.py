@@ -9,12 +9,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from .._numerics.generating import Pairs, Series, SeriesSum, rounding, series_seconds
+from .._numerics.generating import Pairs, Series, SeriesSum, series_seconds
 from .._numerics.lanes import WIDTH
 from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, RealArray
 from .branches import Branches, BranchShape
-from .counting import DRAW_SECONDS, draw_hits
+from .counting import DRAW_SECONDS, STREAM_SECONDS, draw_hits
 from .device import Device
 from .exact import PermanentRoute
 from .hits import HitCircuit, hit_circuit
@@ -22,7 +22,8 @@ from .readout import layout, outcome_probabilities, outcome_work
 from .routes import Cost, Estimate, Route
 
 _PRECISION = 1e-9  # of an entry of the kernel
-_CALL_SECONDS = 2e-4  # Python's share of one sum
+CALL_SECONDS = 1e-4  # Python's share of one sum
+FLOOR_SECONDS = 5e-9  # for each product in the estimate of a row's rounding
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,11 @@ class NoisyRoute(Route):
     name = "noisy"
     exact = False
     block_rows = WIDTH
+    cost_remedy = (
+        "Use fewer rows or photons: under noise a pair takes about 4^(n + r) steps. Loss alone "
+        "is as cheap as the ideal kernel."
+    )
+    series_seconds = staticmethod(series_seconds)
     coherent_route: ClassVar[PermanentRoute] = PermanentRoute()  # for devices that only lose light
 
     @property
@@ -65,17 +71,22 @@ class NoisyRoute(Route):
             ideal = self.coherent_route.cost(_plain(shape))
             seconds, workspace = ideal.pair_seconds, ideal.workspace_bytes
         else:
-            seconds, workspace = circuit.work.seconds, circuit.work.num_bytes
+            nodes, rows = circuit.pattern.num_nodes, len(circuit.pattern.rows)
+            seconds = self.series_seconds(nodes, photons, rows, inner_size)
+            workspace = circuit.work.num_bytes
         if self.estimates and circuit.lossy:
-            seconds += 2 / orders * series_seconds(3 * photons, photons, inner_size, inner_size)
+            # Each of about N nodes rebuilds T from every row.
+            arrival = photons * self.series_seconds(1, photons, inner_size, 0)
+            seconds += 2 / orders * arrival
         # Each member of one side is copied to every lane, and so is its derivative.
         workspace += 2 * 16.0 * WIDTH * self.tile_rows * inner_size**2
         return Cost(
-            outcome_work(shape, self.device).seconds + 2e-8 * inner_size * (photons + 10) * photons,
+            outcome_work(shape, self.device).seconds
+            + FLOOR_SECONDS * inner_size * (photons + inner_size) * photons,
             orders * seconds + (DRAW_SECONDS if self.estimates else 0.0),
             16.0 * shape.num_modes * len(shape.inputs),
             workspace,
-            orders * _CALL_SECONDS,
+            orders * CALL_SECONDS + (STREAM_SECONDS if self.estimates else 0.0),
         )
 
     def overlaps(self, left: Branches, right: Branches) -> RealArray | Estimate:
@@ -100,7 +111,7 @@ class NoisyRoute(Route):
             return floors * factors * np.sqrt(self._attenuation(circuit))
         series, wiring = circuit.series
         matrices = wiring.left(columns).conj().mT @ wiring.right(columns)
-        errors = circuit.efficiency * rounding(series, matrices, series.nodes[0, :-1])
+        errors = circuit.efficiency * circuit.pattern.rounding(series, matrices)
         return factors * np.sqrt(errors / _PRECISION)
 
     def overlaps_vjp(

@@ -5,6 +5,7 @@ This module chooses the cheapest nodes that keep their digits.
 """
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,6 +26,9 @@ _LEAST_REACH = 1e-30
 _DIRECT_LOSS = 16.0
 # Heralds get a circle of their own if a shared one could cost this factor in precision.
 _SHARED_LOSS = 1e4
+# For each photon. Near a refusal, errors measured against exact results were a quarter of this.
+_ROUNDING = 16 * np.finfo(float).eps
+_TYPICAL_NODES = 6
 
 
 @dataclass(frozen=True)
@@ -88,21 +92,49 @@ class Pattern:
         ]
         return [(group, self._contour(group)) for group in groups if group]
 
-    def work(self, inner_size: int, repeats: int = 1, more_rows: int = 0) -> Work:
-        """Estimate the work for one circuit, without making the nodes, if each `repeats`."""
-        sizes = (contour.size(halved=not i) for i, (_, contour) in enumerate(self.contours))
-        nodes, rows = saturate(repeats * math.prod(sizes)), len(self.rows) + more_rows
+    @cached_property
+    def num_nodes(self) -> float:
+        """The nodes of `series`, counted without making them."""
+        return saturate(math.prod(c.size(halved=not i) for i, (_, c) in enumerate(self.contours)))
+
+    def work(self, inner_size: int, more_rows: int = 0) -> Work:
+        """Estimate the work for one circuit, whose two factors have `inner_size` rows."""
+        nodes, rows = self.num_nodes, len(self.rows) + more_rows
         seconds = series_seconds(nodes, len(self.sources), rows, inner_size)
         return Work(seconds, 64.0 * nodes * (rows + 1))  # four copies, while they are made
 
-    def series(self, halved: bool = True) -> Series:
-        """Return the series for the pattern's chance. Only the real part of a `halved` is right."""
-        tables = [c.nodes(halved and not i) for i, (_, c) in enumerate(self.contours)]
-        nodes = combine(tables)
+    def series(self) -> Series:
+        """Return the series for the pattern's chance. Being real, it needs half of one circle."""
+        nodes = combine([c.nodes(halved=not i) for i, (_, c) in enumerate(self.contours)])
         z = np.zeros((len(nodes), len(self.counts)), dtype=np.complex128)
         z[:, [i for group, _ in self.contours for i in group]] = nodes[:, :-1]
         quiet = (1 - self.device.dark_counts) ** self.counts.count(0)
         return self._series(z[:, self.rows], quiet * nodes[:, -1])
+
+    def rounding(
+        self, series: Series, circuits: ComplexArray, largest: ComplexArray | None = None
+    ) -> RealArray:
+        """Estimate the rounding error of a series' sum, for each of (count, rows, N) circuits.
+
+        Glynn's terms are about as large as the product of a matrix's row norms, or larger if
+        photons are bunched. The errors of the nodes add in quadrature. A few nodes stand for all,
+        beside the first, which is the largest; or the values `largest` stand for all.
+        """
+        weights = abs(series.nodes[:, -1])
+        if not len(weights):
+            return np.zeros(len(circuits))
+        places = np.linspace(0, len(weights), _TYPICAL_NODES + 1, endpoint=False).astype(int)
+        sizes = []
+        for z in series.nodes[places, :-1] if largest is None else [largest]:
+            t = series.base + series.gram * (circuits.conj().mT @ (z[:, None] * circuits))
+            factors = series.single + series.double * t.diagonal(axis1=1, axis2=2)
+            sizes.append(np.linalg.norm(series.vacuum + factors[:, :, None] * t, axis=2).prod(1))
+        typical = np.hypot.reduce(sizes[1:] or sizes) / math.sqrt(len(sizes[1:] or sizes))
+        size = np.hypot(weights.max() * sizes[0], np.hypot.reduce(weights) * typical)
+        bunching = math.prod(
+            math.factorial(t) / t ** (t / 2) for t in Counter(self.sources).values()
+        )
+        return _ROUNDING * max(1, len(self.sources)) * bunching * size
 
     def arrival_series(self) -> Series:
         """Return the series for the chance of at least as many counts as there are sources.

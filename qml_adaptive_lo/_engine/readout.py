@@ -13,7 +13,7 @@ import numpy as np
 
 from .._numerics import fock
 from .._numerics.contours import circle, combine
-from .._numerics.generating import Series, SeriesSum, rounding
+from .._numerics.generating import Series, SeriesSum
 from .._runtime.limits import Work, saturate
 from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, Counts, IntArray, RealArray
@@ -66,9 +66,9 @@ def pattern_probabilities(
     columns = branches.columns @ detectors.photons
     watched = (columns * np.sqrt(detectors.efficiency)[:, None])[:, : patterns.shape[1]]
     values, variance = np.zeros((len(branches), len(patterns))), np.zeros(len(branches))
-    for members, series, wiring in _groups(branches.shape, device, patterns):
+    for members, pattern, series, wiring in _groups(branches.shape, device, patterns):
         values[:, members] = SeriesSum(series, wiring, watched, "all", checkpoint).values().T
-        variance += len(members) * rounding(series, watched, _largest(series, wiring)) ** 2
+        variance += len(members) * pattern.rounding(series, watched, _largest(series, wiring)) ** 2
     return np.maximum(values, 0.0), np.sqrt(variance)
 
 
@@ -80,7 +80,7 @@ def pattern_probabilities_vjp(
     roots = np.sqrt(detectors.efficiency)[:count, None]
     watched = roots * (branches.columns[:, :count] @ detectors.photons)
     d_columns = np.zeros_like(branches.columns)
-    for members, series, wiring in _groups(branches.shape, device, patterns):
+    for members, _, series, wiring in _groups(branches.shape, device, patterns):
         sums = SeriesSum(series, wiring, watched, "all", checkpoint)
         d_columns[:, :count] += (
             roots * sums.gradients(d_values[:, members].T)[1] @ detectors.photons.T
@@ -205,9 +205,7 @@ def _probe(
     series = series._replace(nodes=np.hstack([nodes[:, 1:-1], x, -x, nodes[:, -1:]]))
     wiring = np.eye(circuits.shape[1], dtype=np.complex128)[None]
     d_circuits = SeriesSum(series, wiring, circuits, "all", checkpoint).gradients(weights[None])[1]
-    if not len(nodes):  # the outcome counts more than the device can deliver
-        return d_circuits, np.zeros(len(branches))
-    return d_circuits, rounding(series, circuits, series.nodes[0, :-1])
+    return d_circuits, _herald(shape, device).rounding(series, circuits)
 
 
 def _outcome(shape: BranchShape) -> IntArray:
@@ -247,7 +245,7 @@ def _heralds(shape: BranchShape, watched: int) -> int:
 
 def _groups(
     shape: BranchShape, device: Device, patterns: IntArray
-) -> Iterator[tuple[IntArray, Series, ComplexArray]]:
+) -> Iterator[tuple[IntArray, Pattern, Series, ComplexArray]]:
     """Yield patterns that share a series, since they differ only in which detectors show what.
 
     With them come the matrices that wire the watched rows to the rows of the series.
@@ -265,7 +263,7 @@ def _groups(
         for start in range(0, len(members) if len(series.nodes) else 0, _PATTERNS_PER_CALL):
             some = members[start : start + _PATTERNS_PER_CALL]
             wiring = np.arange(watched)[:, None] == orders[some][:, None, pattern.rows]
-            yield possible[some], series, wiring.astype(np.complex128)
+            yield possible[some], pattern, series, wiring.astype(np.complex128)
 
 
 def _largest(series: Series, wiring: ComplexArray) -> ComplexArray:

@@ -35,10 +35,11 @@ from .lanes import (
 
 Pairs: TypeAlias = Literal["all", "upper", "aligned"]
 
+FACTOR_SECONDS = 7.5e-11  # for one factor of one term of Glynn's sum, in one lane
+ENTRY_SECONDS = 3.5e-10  # to update one entry of a matrix, in one lane
+_HOPELESS = 400  # photons; the estimate for more would overflow
 _RESTART = 32  # T is rebuilt after this many updates, so that rounding does not build up
 _RUNS_PER_CALL = 2048  # at most about 0.05 s
-# Against long double arithmetic, errors stay below this multiple of `rounding`'s magnitudes.
-_ROUNDING = 4 * np.finfo(float).eps
 
 
 class Series(NamedTuple):
@@ -55,21 +56,8 @@ class Series(NamedTuple):
 def series_seconds(nodes: float, photons: int, rows: int, inner_size: int) -> float:
     """Estimate the time of one circuit's sum, when all lanes are in use."""
     size = max(photons, glynn.MIN_SIGNS)
-    permanent = 0.09 * size * 2.0 ** min(size - 1, 400)
-    return 1e-9 * (nodes * (permanent + 0.4 * size**2) + 0.3 * rows * size * (size + inner_size))
-
-
-def rounding(series: Series, circuits: ComplexArray, z: ComplexArray) -> RealArray:
-    """Estimate the rounding error of the sum for (count, rows, N) circuits, from its largest node.
-
-    The terms of Glynn's sum are about as large as the product of the matrix's row norms, and the
-    errors of different nodes add in quadrature.
-    """
-    t = series.base + series.gram * (circuits.conj().mT @ (z[:, None] * circuits))
-    factors = series.single + series.double * t.diagonal(axis1=1, axis2=2)
-    norms = np.linalg.norm(series.vacuum + factors[:, :, None] * t, axis=2)
-    weights = np.hypot.reduce(abs(series.nodes[:, -1]), initial=0.0)
-    return _ROUNDING * max(1, len(series.gram)) * weights * norms.prod(axis=1)
+    node = FACTOR_SECONDS * size * 2.0 ** min(size - 1, _HOPELESS) + ENTRY_SECONDS * size**2
+    return nodes * node + ENTRY_SECONDS * rows * size * (size + inner_size)
 
 
 class SeriesSum:

@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 
 from .._types import ComplexArray, Counts, RealArray
-from . import reference
 
 
 def lossy_matrix(circuit: Any, outcome: Sequence[int], noise: Any) -> ComplexArray:
@@ -146,13 +145,9 @@ def kernel_matrix(feature_map: Any, noise: Any, x: Any, y: Any = None) -> RealAr
     """Return the hits of both orders and all kept outcomes, over the roots of each row's own."""
 
     def branches(row: Any) -> list[tuple[Any, Counts]]:
-        circuit, outcome = feature_map.interferometer(row), feature_map.outcome
-        if outcome != "all":
-            return [(circuit, outcome(row) if callable(outcome) else outcome)]
-        size, measured = len(circuit.input_state), circuit.measured_modes
-        return [
-            (circuit, p) for p in reference.outcomes(circuit) if _shows(p, p, noise, measured, size)
-        ]
+        circuit = feature_map.interferometer(row)
+        size, modes = len(circuit.input_state), circuit.measured_modes
+        return [(circuit, p) for p in feature_map.outcomes(row) if _shows(p, p, noise, modes, size)]
 
     def hits(ours: list[tuple[Any, Counts]], theirs: list[tuple[Any, Counts]]) -> float:
         return sum(

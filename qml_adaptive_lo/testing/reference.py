@@ -96,13 +96,7 @@ def kernel_matrix(feature_map: Any, x: Any, y: Any = None) -> RealArray:
     """Return Tr[rho rho'] / sqrt(Tr[rho^2] Tr[rho'^2]), which is Eq. 39 for a single outcome."""
 
     def normalised(row: Any) -> ComplexArray:
-        circuit, outcome = feature_map.interferometer(row), feature_map.outcome
-        kept = (
-            outcomes(circuit)
-            if outcome == "all"
-            else [outcome(row) if callable(outcome) else outcome]
-        )
-        rho = density_matrix(circuit, kept)
+        rho = density_matrix(feature_map.interferometer(row), feature_map.outcomes(row))
         return rho / np.linalg.norm(rho)
 
     def trace(rho: ComplexArray, sigma: ComplexArray) -> float:
