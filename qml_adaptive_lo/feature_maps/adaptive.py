@@ -109,7 +109,7 @@ class AdaptiveLinearOpticsFeatureMap(CompiledFeatureMap):
         """Names such as "scale0", "stage1.layer0.mode3.offset" and "stage1.layer0.mode3.slope0"."""
         return self._architecture.weight_names
 
-    def work(self, shapes: Shapes, backward: bool = False) -> Work:
+    def work(self, shapes: Shapes, backward: bool = False, **parts: bool) -> Work:
         """Estimate the work of `branches`, with the matrices and encodings that are still to do."""
         work = super().work(shapes, backward)
         if self._drawn is None:
@@ -119,9 +119,16 @@ class AdaptiveLinearOpticsFeatureMap(CompiledFeatureMap):
                 work += fitting_work(self._architecture, self._layout.shapes(outcomes, None))
         return work
 
+    def with_weights(self, values: ArrayLike) -> Self:
+        """Return a copy of the map with all weights replaced, frozen ones included."""
+        twin = super().with_weights(values)
+        # No weight enters an encoding, so a training run fits each once, and not once a step.
+        twin.__dict__["_encodings"] = self._encodings
+        return twin
+
     def __copy__(self) -> Self:
         twin = super().__copy__()
-        vars(twin)["_encodings"] = self._encodings.copy()
+        twin.__dict__["_encodings"] = self._encodings.copy()
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
@@ -146,7 +153,7 @@ class AdaptiveLinearOpticsFeatureMap(CompiledFeatureMap):
     @property
     def _layers(self) -> Layers:
         if (layers := self._drawn) is None:
-            layers = vars(self)["_drawn"] = _draw(self._architecture)
+            layers = self.__dict__["_drawn"] = _draw(self._architecture)
         return layers
 
     @property
@@ -161,11 +168,11 @@ class AdaptiveLinearOpticsFeatureMap(CompiledFeatureMap):
         return self._layers.default_weights
 
     def _check(self) -> None:
-        params, architecture = checked_sizes(vars(self))
-        if architecture != vars(self).get("_architecture"):
+        params, architecture = checked_sizes(self.__dict__)
+        if architecture != self.__dict__.get("_architecture"):
             params.update(_architecture=architecture, _drawn=None, _encodings={})
         layout = Layout(architecture.input_state, tuple(range(architecture.num_measurements)))
-        vars(self).update(params, _layout=layout, _size=architecture.size)
+        self.__dict__.update(params, _layout=layout, _size=architecture.size)
         super()._check()
 
     def _checked_weights(self, weights: Any) -> tuple[Weights, RealArray | None]:
@@ -205,7 +212,8 @@ class AdaptiveLinearOpticsFeatureMap(CompiledFeatureMap):
         measurements, photons = len(self._layout.measured_modes), sum(self._layout.input_state)
         while math.comb(photons + measurements, photons) > _MOST_SAVED:
             photons -= 1
-        listed, terms = [], 0
+        listed: list[tuple[Counts, ...]] = []
+        terms = 0
         for outcome in all_outcomes(measurements, photons):
             shapes = self._layout.shapes((outcome,), None)
             own = overlap_terms(self.feature_dimension, shapes)

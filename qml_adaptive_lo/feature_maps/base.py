@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 Outcome: TypeAlias = Sequence[int] | Callable[[RealArray], Sequence[int]] | Literal["all"]
 
-_SAMPLE_ROWS = 8  # circuits that are built to learn the shapes and the time of the others
+_SAMPLE_ROWS = 8  # the most circuits that are built to learn the shapes and the time of the others
 
 
 class FeatureMap(MapParameters):
@@ -117,8 +117,9 @@ class FeatureMap(MapParameters):
 
     def shapes(self, rows: RealArray, name: str, noise: Noise | None = None) -> Shapes:
         """Count the checked rows that have each tuple of shapes, from a sample of them."""
-        count, builder = min(len(rows), _SAMPLE_ROWS), self._builder()
-        picks = np.linspace(0, len(rows) - 1, count, dtype=np.int64)
+        # Two are needed for a time, since the first call may import or compile something.
+        count = min(len(rows), 2 + len(rows) // 16, _SAMPLE_ROWS)
+        picks, builder = np.linspace(0, len(rows) - 1, count, dtype=np.int64), self._builder()
         sample = builder.branches(rows[picks], self._features(rows[picks]), name, noise, picks)
         if count:
             self._cache["build seconds"] = builder.typical_seconds
@@ -127,12 +128,20 @@ class FeatureMap(MapParameters):
             for shapes, found in count_shapes(sample).items()
         }
 
-    def work(self, shapes: Shapes, backward: bool = False) -> Work:
+    def work(
+        self,
+        shapes: Shapes,
+        backward: bool = False,
+        *,
+        by_rows: bool = True,
+        by_weights: bool = True,
+    ) -> Work:
         """Estimate the work of `branches`, and with `backward` that of `vjp` too.
 
         The time of one circuit is the one that the last call of `shapes` measured.
         """
-        builds = 1 + backward * 2 * (self.feature_dimension + self._num_weights)
+        variables = by_rows * self.feature_dimension + by_weights * self._num_weights
+        builds = 1 + backward * 2 * variables
         seconds = builds * sum(shapes.values()) * self._cache.get("build seconds", 0.0)
         remedy = "Use fewer rows or weights, or a PercevalFeatureMap, which builds no circuits."
         return Work(seconds, 2 * column_bytes(shapes), remedy)
@@ -170,7 +179,7 @@ class FeatureMap(MapParameters):
 
     def _interferometer(self, row: RealArray, name: str) -> AdaptiveInterferometer:
         """Return the circuit for a checked row. Later changes to the map do not reach it."""
-        return copy.copy(self)._builder().interferometer(self._features(row))
+        return copy.copy(self)._builder().interferometer(row, self._features(row), name)
 
     def _row(self, x: ArrayLike, name: str) -> RealArray:
         rows = self.checked_rows(x, name)

@@ -51,11 +51,19 @@ class Builder:
         """The median time that a row has taken."""
         return statistics.median_low(self._seconds)
 
-    def interferometer(self, features: RealArray) -> AdaptiveInterferometer:
+    def interferometer(
+        self, row: RealArray, features: RealArray, where: str
+    ) -> AdaptiveInterferometer:
         """Return a row's circuit, in a form that stays right when others are built."""
         rebuild = partial(_circuit, self._build, features, self._arranged)
         circuit = rebuild()
-        adaptive = _FreshStages(rebuild)
+        levels = [level for level, stage in enumerate(circuit.stages) if callable(stage)]
+        if not levels:
+            return circuit
+        layout = Layout(circuit.input_state, circuit.measured_modes)
+        kept = layout.outcomes(self._outcome, row, where)
+        seen = dict.fromkeys(outcome[:level] for outcome in kept for level in levels)
+        adaptive = _FreshStages(rebuild, {counts: circuit.stage(counts) for counts in seen})
         stages = [adaptive if callable(stage) else stage for stage in circuit.stages]
         return AdaptiveInterferometer(stages, circuit.input_state, circuit.measured_modes)
 
@@ -157,11 +165,16 @@ class Builder:
 
 
 class _FreshStages:
-    """Stands for a circuit's feed-forward functions, and reads each just after a new build."""
+    """Stands for a circuit's feed-forward functions.
 
-    def __init__(self, rebuild: Callable[[], AdaptiveInterferometer]) -> None:
-        self._rebuild = rebuild
-        self._known: dict[Counts, ComplexArray] = {}
+    The stages on the way to the outcomes that the row keeps are `known`. Any other is read just
+    after the circuit has been built again.
+    """
+
+    def __init__(
+        self, rebuild: Callable[[], AdaptiveInterferometer], known: dict[Counts, ComplexArray]
+    ) -> None:
+        self._rebuild, self._known = rebuild, known
 
     def __call__(self, counts: Counts) -> ComplexArray:
         if counts not in self._known:

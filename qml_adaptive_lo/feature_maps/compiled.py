@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._checks import as_counts
 from .._engine import costs
 from .._engine.branches import Batch, Branches, BranchShape, Shapes
 from .._numerics.gates import RowAngles
@@ -48,7 +49,7 @@ class CompiledFeatureMap(FeatureMap, ABC):
         """Count the checked rows that keep each outcome."""
         return {shapes: len(picks) for shapes, picks in self._members(rows, name, noise).items()}
 
-    def work(self, shapes: Shapes, backward: bool = False) -> Work:
+    def work(self, shapes: Shapes, backward: bool = False, **parts: bool) -> Work:
         """Estimate the work of `branches`, and with `backward` that of `vjp` too."""
         seconds = workspace = 0.0
         for each, count in shapes.items():
@@ -141,13 +142,16 @@ class CompiledFeatureMap(FeatureMap, ABC):
                 outcomes = self._cache["outcomes"] = layout.fixed_outcomes(self.outcome)
             return {layout.shapes(outcomes, noise): np.arange(len(rows))}
         members: dict[Counts, list[int]] = defaultdict(list)
-        checked: dict[str, Counts] = {}  # few answers differ, so each is checked once
+        checked: dict[Counts, Counts] = {}  # few answers differ, so each is checked once
         for index, row in enumerate(rows.copy()):
             chosen = self.outcome(row)
-            key = repr(chosen) if isinstance(chosen, tuple | list) else str(index)
-            if key not in checked:
-                checked[key] = layout.completed(chosen, f"outcome({name}[{index}])")
-            members[checked[key]].append(index)
+            try:
+                outcome = checked[chosen]
+            except (KeyError, TypeError):  # new, or not hashable
+                outcome = layout.completed(chosen, f"outcome({name}[{index}])")
+                if isinstance(chosen, tuple):
+                    checked[as_counts(chosen, "outcome")] = outcome
+            members[outcome].append(index)
         return {layout.shapes((each,), noise): np.array(picks) for each, picks in members.items()}
 
     def _setting(self, outcome: Counts) -> _Setting:

@@ -10,7 +10,7 @@ import numpy as np
 from .._types import Counts, IntArray, RealArray
 from .angles import Angles
 from .circuit import Circuit
-from .expressions import Factor, Forms, count_name, function_of
+from .expressions import Factor, Forms, count_name, function_of, variable_names
 
 Product = tuple[Factor, ...]
 
@@ -69,7 +69,7 @@ class Products:
         """Turn derivatives by `values` into derivatives by the weights."""
         total = np.zeros(len(variables[Kind.WEIGHT]))
         for slots, part in self._parts(variables, d_values, Kind.WEIGHT):
-            total += np.bincount(slots, part.sum(axis=0), len(total))
+            total += _sums(slots, part.sum(axis=0), len(total))
         return total
 
     def _parts(
@@ -103,18 +103,19 @@ class Formulas:
         }
         coefficients: dict[Product, int] = {}
         signals: dict[Product, int] = {(): 0}  # the constant signal, whose row is the offsets
-        terms, numbers, read, is_feature = [], [], set(), set(features).intersection
+        terms, numbers, feature_set = [], [], set(features)
         for angle, expression in enumerate(circuit.expressions):
             for number, factors in expression:
-                signal = tuple(factor for factor in factors if is_feature(factor.names))
+                signal = tuple(
+                    factor for factor in factors if feature_set.intersection(factor.names)
+                )
                 rest = tuple(factor for factor in factors if factor not in signal)
                 row = signals.setdefault(signal, len(signals))
                 terms.append((angle, row, coefficients.setdefault(rest, len(coefficients))))
                 numbers.append(number)
-                read.update(name for factor in factors for name in factor.names)
         angles, rows, self.sources = np.array(terms, dtype=np.int64).reshape(-1, 3).T
         self.numbers, self.num_angles = np.array(numbers), circuit.num_angles
-        self.use_counts = not read.isdisjoint(counts)
+        self.use_counts = not variable_names(circuit.expressions).isdisjoint(counts)
         self.varying = np.unique(angles[rows > 0])
         self.coefficients = Products(list(coefficients), names)
         self.signals = Products(list(signals)[1:], names)
@@ -136,7 +137,7 @@ class FormulaAngles(Angles):
         shape = formulas.signals.size, len(self.varying)
         values = formulas.coefficients.values(self._variables(np.zeros((1, 0)), counts))[0]
         terms = formulas.numbers * values[formulas.sources]
-        entries = np.bincount(formulas.targets, terms, start + shape[0] * shape[1])
+        entries = _sums(formulas.targets, terms, start + shape[0] * shape[1])
         return entries[start:].reshape(shape), entries[:start]
 
     def coefficients_by_weights(
@@ -145,7 +146,7 @@ class FormulaAngles(Angles):
         """Return the derivative by all weights."""
         formulas, products = self._formulas, self._formulas.coefficients
         d_terms = np.concatenate([d_offsets, d_encoding.ravel()])[formulas.targets]
-        d_values = np.bincount(formulas.sources, formulas.numbers * d_terms, products.size)
+        d_values = _sums(formulas.sources, formulas.numbers * d_terms, products.size)
         return products.by_weights(self._variables(np.zeros((1, 0)), counts), d_values[None])
 
     def signals(self, features: RealArray, counts: Counts) -> RealArray:
@@ -166,6 +167,11 @@ class FormulaAngles(Angles):
 
     def _variables(self, features: RealArray, counts: Counts) -> Sequence[RealArray]:
         return features, self._weights, np.array(counts, dtype=np.float64)
+
+
+def _sums(places: IntArray, values: RealArray, size: int) -> RealArray:
+    """Return `size` totals, with each value added at its place."""
+    return np.bincount(places, values, size).astype(np.float64, copy=False)
 
 
 def _evaluate(group: _Group, variables: Sequence[RealArray], derivative: int | None = None) -> Any:

@@ -4,6 +4,7 @@ import copy
 import functools
 from collections.abc import Mapping
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +17,8 @@ from .weights import NamedWeights, Weights, as_patterns, read_only, trainable_ma
 
 _SHARED = ("outcome", "weights", "frozen", "bandwidth", "center", "spread")
 _DERIVED = ("_values", "_mask", "_gains", "_cache")  # set by `_check`, and never saved
+
+_signatures: WeakKeyDictionary[type, list[str]] = WeakKeyDictionary()
 
 
 class MapParameters(Versioned, BaseEstimator):
@@ -53,7 +56,7 @@ class MapParameters(Versioned, BaseEstimator):
         setattr(cls, "__init__", __init__)  # noqa: B010 (mypy forbids the assignment)
 
     def __post_init__(self) -> None:
-        if "_cache" not in vars(self):
+        if "_cache" not in self.__dict__:
             self._check()
 
     @property
@@ -90,8 +93,8 @@ class MapParameters(Versioned, BaseEstimator):
         array([2., 2.])
         """
         vector, twin = read_only(as_vector(values, "values", self._num_weights)), copy.copy(self)
-        weights, values = self._checked_weights(self._arranged(vector))
-        vars(twin).update(weights=weights, _values=values, _cache={})
+        weights, checked = self._checked_weights(self._arranged(vector))
+        twin.__dict__.update(weights=weights, _values=checked, _cache={})
         return twin
 
     def calibrate(self, X: ArrayLike, per_feature: bool = True) -> Self:
@@ -121,7 +124,7 @@ class MapParameters(Versioned, BaseEstimator):
 
     def set_params(self, **params: Any) -> Self:
         """Change several parameters at once."""
-        known = _parameter_names(type(self))
+        known = self._parameter_names
         if unknown := sorted(params.keys() - {*known, *_SHARED}):
             raise ValueError(
                 f"{type(self).__name__} has no parameter {unknown[0]!r}; it has {known}."
@@ -130,18 +133,18 @@ class MapParameters(Versioned, BaseEstimator):
         return self
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if "_cache" not in vars(self):  # the checks are still to come
+        if "_cache" not in self.__dict__:  # the checks are still to come
             super().__setattr__(name, value)
         elif type(self).__module__.startswith("qml_adaptive_lo"):  # a new name is a misspelling
             self.set_params(**{name: value})
-        elif name in ("feature_dimension", *_SHARED, *_parameter_names(type(self))):
+        elif name in ("feature_dimension", *_SHARED, *self._parameter_names):
             self._change(**{name: value})
         else:
             super().__setattr__(name, value)
 
     def __copy__(self) -> Self:
         twin = super().__copy__()
-        vars(twin)["_cache"] = self._cache.copy()
+        twin.__dict__["_cache"] = self._cache.copy()
         return twin
 
     def __sklearn_clone__(self) -> Self:
@@ -153,6 +156,14 @@ class MapParameters(Versioned, BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._check()
+
+    @property
+    def _parameter_names(self) -> list[str]:
+        """The constructor's parameters. They are kept, since reading its signature is slow."""
+        kind = type(self)
+        if (names := _signatures.get(kind)) is None:
+            names = _signatures[kind] = kind._get_param_names()
+        return names
 
     @property
     def _weights(self) -> RealArray:
@@ -170,16 +181,16 @@ class MapParameters(Versioned, BaseEstimator):
 
     def _store(self, arguments: Mapping[str, Any]) -> None:
         """Keep a constructor's ``locals()`` as attributes, and check them."""
-        vars(self).update({k: v for k, v in arguments.items() if k not in ("self", "__class__")})
+        self.__dict__.update({k: v for k, v in arguments.items() if k not in ("self", "__class__")})
         self._check()
 
     def _change(self, **params: Any) -> None:
         twin = copy.copy(self)
-        del vars(twin)["_cache"]
+        del twin.__dict__["_cache"]
         for name, value in params.items():
             setattr(twin, name, value)
         twin._check()
-        vars(self).update(vars(twin))
+        self.__dict__.update(twin.__dict__)
 
     def _check(self) -> None:
         """Replace the parameters by checked, immutable copies. Subclasses check theirs first."""
@@ -188,7 +199,7 @@ class MapParameters(Versioned, BaseEstimator):
         center = _per_feature(self.center, "center", count)
         spread = _factor(self.spread, "spread", count)
         weights, values = self._checked_weights(self.weights)
-        vars(self).update(
+        self.__dict__.update(
             feature_dimension=count,
             outcome=checked_outcome(self.outcome),
             weights=weights,
@@ -201,7 +212,7 @@ class MapParameters(Versioned, BaseEstimator):
             _gains=bandwidth * _reciprocal(spread),
         )
         mask = trainable_mask(self.weight_names, self.frozen) if self.frozen else None
-        vars(self).update(_mask=mask, _cache={})
+        self.__dict__.update(_mask=mask, _cache={})
 
     def _checked_weights(self, weights: Any) -> tuple[Weights, RealArray | None]:
         """Return the `weights` parameter as it is kept, and all weights as a vector."""
@@ -240,12 +251,6 @@ def varying_features(rows: RealArray) -> np.ndarray:
     """Say which features differ between the rows by more than rounding."""
     low, high = rows.min(axis=0), rows.max(axis=0)
     return high - low > 1e-14 * np.maximum(abs(low), abs(high))
-
-
-@functools.lru_cache(maxsize=64)
-def _parameter_names(kind: type[MapParameters]) -> list[str]:
-    names: list[str] = kind._get_param_names()
-    return names
 
 
 def _reciprocal(spread: Any) -> Any:

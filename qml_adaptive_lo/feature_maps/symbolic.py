@@ -86,7 +86,7 @@ class SymbolicFeatureMap(CompiledFeatureMap):
         super()._store({**arguments, "_source": source})
 
     def _check(self) -> None:
-        own = vars(self)
+        own = self.__dict__
         if not isinstance(own[self._source], Circuit):
             own[self._source] = self._read(own[self._source])
         circuit, seed = self._circuit, as_integer(self.seed, "seed")

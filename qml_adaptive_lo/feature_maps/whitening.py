@@ -34,15 +34,14 @@ MOST_TERMS = 10**9  # about a second; fixed here so that retuning the planner ch
 @lru_cache(maxsize=16)
 def fit_encoding(layers: Layers, shapes: tuple[BranchShape, ...]) -> RealArray:
     """Return the (phases, features) encoding for rows that have branches of these shapes."""
-    typical = (
-        shapes[1] if len(shapes) > 1 else shapes[0]
-    )  # of all outcomes, the first with a photon
+    # Of all outcomes, the second is the first that counts a photon.
+    typical = shapes[1] if len(shapes) > 1 else shapes[0]
     shifts = np.exp(1j * layers.offsets(layers.default_weights, typical.outcome))[:, None]
-    unitary, rows = np.eye(typical.num_modes, dtype=np.complex128), []
-    for level, stage in enumerate(layers.circuit.stages):
-        for gate in stage:
-            unitary[level:] = shifts[list(gate.angles)] * (gate.matrix @ unitary[level:])
-            rows.append(unitary[level:].copy())
+    unitary, rows, phase = np.eye(typical.num_modes, dtype=np.complex128), [], 0
+    for mixer in layers.mixers:
+        width = len(mixer)
+        rows.append(shifts[phase : phase + width] * (mixer @ unitary[-width:]))
+        unitary[-width:], phase = rows[-1], phase + width
     encoding = _before_selection(np.vstack(rows), typical.input_state, layers.start)
     # Unaffordable overlaps mean many photons, and then selecting a few changes little.
     if overlap_terms(encoding.shape[1], shapes) <= MOST_TERMS:

@@ -1,6 +1,7 @@
 """Lay out one branch of a `Circuit` as the wires and gates that the compiled loops take."""
 
 import math
+from collections import defaultdict
 from functools import cached_property
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -36,9 +37,15 @@ class CircuitSize(NamedTuple):
 
     @classmethod
     def of(cls, circuit: Circuit, varying: int, signals: int) -> "CircuitSize":
-        """Count the gates of a circuit, with every choice of its feed-forward."""
-        gates = [gate for stage in circuit.stages for gate in stage]
-        sizes = [len(gate.modes) for gate in gates if len(gate.modes) > 1]
+        """Count the gates of a circuit, with the longest choice of feed-forward in each stage."""
+        sizes = []
+        for stage in circuit.stages:
+            choices = defaultdict(list)
+            for gate in stage:
+                if len(gate.modes) > 1:
+                    choices[gate.conditions].append(len(gate.modes))
+            sizes += choices.pop((), [])
+            sizes += max(choices.values(), key=sum, default=[])
         wires, entries = sum(sizes) + varying, sum(size**2 for size in sizes)
         return cls(circuit.num_modes, wires, entries, varying, varying * signals)
 
@@ -132,7 +139,8 @@ class Wiring:
 
     def _shared_rows(self) -> list[int]:
         """Give each wire a row of the workspace, reusing those of wires that have been read."""
-        rows, free, used = list(range(self._num_modes)), [], self._num_modes
+        rows, used = list(range(self._num_modes)), self._num_modes
+        free: list[int] = []
         for matrix in self._matrices:
             first = len(rows) - self._num_modes
             for _ in range(len(matrix)):

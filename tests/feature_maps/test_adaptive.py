@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +16,7 @@ from qml_adaptive_lo import (
     AdaptiveLinearOpticsNystroem,
     TooLargeError,
 )
+from qml_adaptive_lo.feature_maps import adaptive
 from qml_adaptive_lo.testing import reference
 
 
@@ -32,6 +35,7 @@ from qml_adaptive_lo.testing import reference
         {"num_modes": 1, "outcome": ()},
     ],
 )
+@pytest.mark.filterwarnings("ignore:Every entry")  # one mode or none is left in the last cases
 def test_the_batched_map_equals_its_own_interferometers(options):
     feature_map, x = small_map(**options), rows(10)
     assert_close(kernel_of(feature_map).evaluate(x), reference.kernel_matrix(feature_map, x))
@@ -148,6 +152,8 @@ def test_calibration_ignores_a_constant_feature_and_can_share_a_scale():
         ({"input_state": (1, 1)}, "num_modes=5"),
         ({"weights": [1.0]}, "weights.*vector of"),
         ({"seed": None}, "seed"),
+        ({"feed_forward": "off"}, "feed_forward.*'off'"),
+        ({"frozen": [3]}, "frozen must be names"),
         ({"photons": 2}, "no parameter 'photons'"),
     ],
 )
@@ -174,3 +180,68 @@ def test_phases_too_large_for_nine_digits_are_refused():
 def test_a_huge_map_is_refused_before_it_is_drawn():
     with pytest.raises(TooLargeError, match="feature map"):
         small_map(num_modes=9000).interferometer([0, 0])
+
+
+def test_a_misspelt_attribute_is_refused():
+    with pytest.raises(ValueError, match="no parameter 'bandwith'"):
+        small_map().bandwith = 2.0
+
+
+def test_without_feed_forward_the_slopes_are_gone_and_the_mixers_stay():
+    usual, static = (small_map(outcome=(0, 0), feed_forward=flag) for flag in (True, False))
+    assert static.weight_names == [name for name in usual.weight_names if "slope" not in name]
+    assert_close(kernel_of(static).evaluate(rows(5)), kernel_of(usual).evaluate(rows(5)))
+    static.outcome = "all"
+    circuit, kernel = static.interferometer([0.3, 0.1]), kernel_of(static)
+    assert not any(map(callable, circuit.stages))
+    assert_close(kernel.evaluate(rows(5)), reference.kernel_matrix(static, rows(5)))
+    assert kernel.vjp(rows(2))[1](np.ones((2, 2))).weights.shape == static.weight_values.shape
+
+
+def test_each_weight_does_what_its_name_says():
+    feature_map, x = small_map(outcome=(1, 2)), [0.3, -0.2]
+    names, before = feature_map.weight_names, feature_map.interferometer(x).stage((1, 2))
+    for name, turn in [("offset", 0.1), ("slope0", 0.1), ("slope1", 0.2)]:
+        step = 0.1 * (np.array(names) == f"stage2.layer1.mode3.{name}")
+        after = feature_map.with_weights(feature_map.weight_values + step).interferometer(x)
+        assert_close(after.stage((1, 2)), np.exp([[0], [1j * turn], [0]]) * before)
+    assert names[:2] == ["scale0", "scale1"]
+    assert feature_map.set_params(frozen="stage*").trainable.sum() == 2
+
+
+def by_quadrant(x):
+    return int(x[0] > 0), 2 * int(x[1] > 0)
+
+
+def test_a_loaded_map_fits_nothing_for_outcomes_that_it_has_not_met(monkeypatch):
+    feature_map = small_map(outcome=by_quadrant, num_measurements=2, seed=5)
+    saved, expected = pickle.dumps(feature_map), kernel_of(feature_map).evaluate(rows(20))
+    monkeypatch.setattr(adaptive, "fit_encoding", None)  # as if a later release had changed it
+    assert_close(kernel_of(pickle.loads(saved)).evaluate(rows(20)), expected, atol=1e-14)
+
+
+def test_outcomes_too_many_to_save_are_fitted_again_to_the_same_kernel(monkeypatch):
+    monkeypatch.setattr(adaptive, "_MOST_SAVED", 3)
+    feature_map = small_map(outcome=by_quadrant, num_measurements=2, seed=5)
+    loaded = pickle.loads(pickle.dumps(feature_map))
+    assert len(loaded._encodings) == 3
+    assert_close(kernel_of(loaded).evaluate(rows(20)), kernel_of(feature_map).evaluate(rows(20)))
+
+
+def test_the_work_counts_each_fit_until_it_is_done():
+    feature_map = small_map(outcome="all", num_measurements=3)
+    shapes = feature_map.shapes(rows(2), "X")
+    before = feature_map.work(shapes)
+    feature_map.with_weights(feature_map.weight_values).branches(rows(2), "X")
+    after = feature_map.work(shapes)
+    assert before.seconds > 2 * after.seconds
+    assert before.num_bytes > after.num_bytes >= 2 * 20 * 5 * 3 * 16
+
+
+def test_rows_edited_in_place_are_not_taken_from_the_cache():
+    feature_map, x = small_map(), rows(2000)
+    (first,) = feature_map.branches(x, "X")
+    assert feature_map.branches(x.copy(), "X")[0] is first
+    x[5] = x[6]
+    columns = feature_map.branches(x, "X")[0].branches[0].columns
+    assert_close(columns[5], first.branches[0].columns[6])

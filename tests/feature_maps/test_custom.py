@@ -1,11 +1,22 @@
+import itertools
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+from example_maps import KINDS
 from helpers import assert_close, kernel_of, rows
 from qiskit.circuit.library import z_feature_map
 from qiskit_machine_learning.kernels import FidelityStatevectorKernel
 from scipy.linalg import block_diag
 
-from qml_adaptive_lo import AdaptiveInterferometer, CustomFeatureMap, beam_splitter, phase_shifter
+from qml_adaptive_lo import (
+    AdaptiveInterferometer,
+    CustomFeatureMap,
+    TooLargeError,
+    beam_splitter,
+    phase_shifter,
+)
+from qml_adaptive_lo.feature_maps import building
 from qml_adaptive_lo.testing import random_circuit, reference
 
 
@@ -84,3 +95,82 @@ def test_a_build_function_may_change_and_may_edit_its_row():
 def test_faults_in_users_functions_name_the_row(build, outcome, message):
     with pytest.raises(ValueError, match=message):
         kernel_of(CustomFeatureMap(build, 1, outcome=outcome)).evaluate([[0.0], [1.0]])
+
+
+@pytest.mark.slow
+def test_a_perceval_parameter_that_build_sets_is_read_before_the_next_build():
+    import perceval as pcvl
+
+    theta = pcvl.P("theta")
+    coupler, first = pcvl.Circuit(2) // pcvl.BS.Ry(theta=theta), beam_splitter(0.6, 0, (0, 1), 3)
+
+    def build(x):
+        theta.set_value(2 * x[0])
+        return AdaptiveInterferometer([first, lambda p: coupler], (0, 1, 0))
+
+    feature_map, expected = CustomFeatureMap(build, 1, outcome=(0,)), np.cos(0.9 - 0.2) ** 2
+    assert_close(kernel_of(feature_map)([0.2], [0.9]), expected)
+    ours, theirs = feature_map.interferometer([0.2]), feature_map.interferometer([0.9])
+    assert_close(ours.overlap((0,), theirs, (0,)), expected)
+    assert_close(ours.stage((1,)), beam_splitter(0.2))  # not an outcome that the map keeps
+    for static in (
+        feature_map.overlap_circuit([0.2], [0.9]),
+        ours.overlap_circuit((0,), theirs, (0,)),
+    ):
+        hits = AdaptiveInterferometer([static.unitary], static.input_state)
+        assert_close(hits.probability(static.output_state), expected * np.cos(0.6) ** 4)
+
+
+def test_an_interferometer_keeps_the_state_that_it_was_built_with():
+    gain = [1.0]
+
+    def build(x):
+        return AdaptiveInterferometer([None, lambda p: beam_splitter(gain[0] * x[0])], (0, 1, 0))
+
+    circuit = CustomFeatureMap(build, 1, outcome=(0,)).interferometer([0.3])
+    gain[0] = 2.0
+    assert_close(circuit.stage((0,)), beam_splitter(0.3))
+
+
+def test_weights_reach_build_in_the_form_that_they_were_given():
+    def build(x, weights):
+        assert weights.shape == (2, 1)
+        return AdaptiveInterferometer([beam_splitter(weights[1, 0] * x[0])], (1, 0))
+
+    feature_map = CustomFeatureMap(build, 1, outcome=(), weights=[[0], [1]], frozen="w0_*")
+    assert feature_map.weight_names == ["w0_0", "w1_0"]
+    kernel = kernel_of(feature_map.with_weights([0.0, 2.0]))
+    matrix, pull = kernel.vjp([[0.0]], [[0.3]])
+    assert_close(matrix, np.cos(0.6) ** 2)
+    assert_close(pull([[1.0]]).weights, [0.0, -0.3 * np.sin(1.2)], atol=1e-9)
+    assert_close(kernel.parameter_values, [2.0])
+
+
+def test_a_map_without_weights_has_gradients_by_its_rows():
+    feature_map = CustomFeatureMap(
+        lambda x: AdaptiveInterferometer([beam_splitter(x[0])], (1, 0)), 1, outcome=()
+    )
+    found = kernel_of(feature_map.with_weights([])).vjp([[0.0]], [[0.3]])[1]([[1.0]])
+    assert_close([found.x[0, 0], found.y[0, 0]], [np.sin(0.6), -np.sin(0.6)], atol=1e-9)
+    assert found.weights.shape == (0,)
+
+
+def test_at_an_edge_the_difference_is_one_sided():
+    def build(x):
+        angle = x[0] + np.sqrt(x[0]) ** 5  # not defined below 0
+        return AdaptiveInterferometer([beam_splitter(angle)], (1, 0) if x[1] >= 0 else (0, 1))
+
+    found = kernel_of(CustomFeatureMap(build, 2, outcome=())).vjp([[0, 0]], [[1, 1]])[1]([[1.0]])
+    assert_close(found.x, [[np.sin(4.0), 0.0]], atol=1e-5)
+
+
+def test_builds_are_counted_in_the_work(monkeypatch):
+    clock = itertools.count(step=50.0)
+    monkeypatch.setattr(building, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
+    feature_map = KINDS["custom"]()
+    shapes = feature_map.shapes(rows(100), "X")
+    assert feature_map.work(shapes).seconds == 100 * 50
+    assert feature_map.work(shapes, backward=True).seconds == 100 * 50 * (1 + 2 * 5)
+    assert feature_map.work(shapes, backward=True, by_rows=False).seconds == 100 * 50 * (1 + 2 * 3)
+    with pytest.raises(TooLargeError, match="builds no circuits"):
+        kernel_of(feature_map).evaluate(rows(100))
