@@ -88,8 +88,8 @@ def _fill(plan: Plan, sides: Sequence[Sequence[Batch]], names: Sequence[str]) ->
         left, right = tile.left, tile.right
         if errors is not None:
             runs.append(_store_errors(errors, tile, result, symmetric))
-        norms = left.self_overlaps, right.self_overlaps
-        store_tile(values, result.value, left.rows, right.rows, *norms, symmetric)
+        scales = 1 / np.sqrt(left.self_overlaps), 1 / np.sqrt(right.self_overlaps)
+        store_tile(values, result.value, left.rows, right.rows, *scales, symmetric)
 
     steps = 0
     for left, right, tiles, seconds in walk(plan, sides, names):

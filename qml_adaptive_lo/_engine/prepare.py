@@ -118,8 +118,9 @@ def check_probabilities(
     if (reliable := probabilities > floors).all():
         return
     index = int(reliable.argmin())
+    figure = "probability" if route.ideal else "a hit rate with itself whose root is"
     error = RareOutcomeError(
-        f"In row {rows[index]} of {name}, the outcome {shape.outcome} has probability "
+        f"In row {rows[index]} of {name}, the outcome {shape.outcome} has {figure} "
         f"{probabilities[index]:.3g}. It is impossible, or too rare for a reliable result: the "
         f'"{route.name}" route needs more than {np.broadcast_to(floors, len(rows))[index]:.3g}. '
         f"{route.rare_remedy}"

@@ -39,15 +39,29 @@ class Ladder(NamedTuple):
 
 def ladder(modes: int, photons: int) -> Ladder:
     """Return the ladder up to `photons`."""
-    sizes = np.array(
-        [[dimension(width, count) for count in range(photons + 1)] for width in range(modes + 2)]
-    )
-    starts = np.concatenate([[0], sizes[modes + 1]])
-    up = np.empty((starts[photons], modes), dtype=np.int32)
-    roots = np.ones(starts[-1])
-    if modes:
-        _fill_ladder(sizes, starts, up, roots)
+    starts = np.array([0, *(dimension(modes + 1, count) for count in range(photons + 1))])
+    up, roots = np.empty((starts[photons], modes), dtype=np.int32), np.ones(starts[-1])
+    _fill_ladder(up, roots, np.zeros((len(up), 3), dtype=np.int32))
     return Ladder(starts, up, roots[starts[photons] :].copy())
+
+
+@compiled
+def _fill_ladder(up: NDArray[np.int32], roots: RealArray, history: NDArray[np.int32]) -> None:
+    """Number the states in basis order: each in turn is extended by each mode from its last on.
+
+    `history` holds a state's last occupied mode, the photons there, and the state with one fewer.
+    """
+    child = 0
+    for state in range(len(up)):
+        last, repeats, parent = history[state, 0], history[state, 1], history[state, 2]
+        for mode in range(up.shape[1]):
+            if mode < last:  # numbered already, with the two photons in the other order
+                up[state, mode] = up[up[parent, mode], last]
+                continue
+            child, count = child + 1, repeats + 1 if mode == last else 1
+            up[state, mode], roots[child] = child, roots[state] * math.sqrt(count)
+            if child < len(up):
+                history[child, 0], history[child, 1], history[child, 2] = mode, count, state
 
 
 @compiled
@@ -69,25 +83,3 @@ def _fill_basis(states: IntArray, photons: int) -> None:
         for mode in range(states.shape[1]):
             states[index, mode] = states[index - 1, mode]
         _step(states[index])
-
-
-@compiled
-def _fill_ladder(
-    sizes: IntArray, starts: IntArray, up: NDArray[np.int32], roots: RealArray
-) -> None:
-    modes = up.shape[1]
-    state = np.zeros(modes, dtype=np.int64)
-    for photons in range(len(starts) - 2):
-        state[modes - 1] = 0
-        state[0] = photons
-        for node in range(starts[photons], starts[photons + 1]):
-            # A state's rank is the sum over modes j > 0 of dimension(m - j + 1, t_j - 1), where
-            # t_j counts the photons from mode j on. A new photon raises t_j up to its own mode.
-            child, tail = node - starts[photons] + starts[photons + 1], photons
-            for mode in range(modes):
-                if mode:
-                    child += sizes[modes - mode, tail]
-                up[node, mode] = child
-                roots[child] = roots[node] * math.sqrt(state[mode] + 1)
-                tail -= state[mode]
-            _step(state)

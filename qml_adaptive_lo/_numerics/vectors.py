@@ -67,23 +67,21 @@ def store_tile(
     tile: RealArray,
     rows: IntArray,
     columns: IntArray,
-    row_norms: RealArray,
-    column_norms: RealArray,
+    row_scales: RealArray,
+    column_scales: RealArray,
     mirror: bool,
 ) -> None:
-    """Normalise a tile of overlaps and write it to `out`, and to its mirror image if asked.
+    """Scale a tile of overlaps and write it to `out`, and to its mirror image if asked.
 
     The indices ascend. A mirrored tile on the diagonal is taken from its upper triangle, so `out`
     is exactly symmetric.
     """
     height, width = tile.shape
-    diagonal, scales = mirror and rows[0] == columns[0], np.empty(width)
-    for j in range(width):
-        scales[j] = 1 / np.sqrt(column_norms[j])
+    diagonal = mirror and rows[0] == columns[0]
     for i in range(height):
-        values, line, scale = tile[i], out[rows[i]], 1 / np.sqrt(row_norms[i])
+        values, line, scale = tile[i], out[rows[i]], row_scales[i]
         for j in range(width):
-            values[j] = min(1.0, values[j] * scale * scales[j])
+            values[j] = min(1.0, values[j] * scale * column_scales[j])
         if diagonal:
             values[i] = 1.0
         if columns[-1] - columns[0] == width - 1:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +14,9 @@ from .._numerics import fock
 from .._runtime.limits import TooLargeError, Work, within_limits
 from .._types import RealArray
 from ..feature_maps import FeatureMap
+from ..optics.noise import Noise
 from ..optics.probabilities import branch_probabilities, probability_seconds
-from .shots import expected_runs
+from .shots import circuit_runs, expected_runs, runs_whole_circuits
 
 _SAMPLE_SECONDS = 1.0
 _SAMPLE_ROWS = 256
@@ -42,9 +44,9 @@ class CostReport(NamedTuple):
     allowed : bool
         Whether those are within the limits.
     device_runs : float
-        The mean runs of a lossless device under Algorithm 1, discarded ones included, for the
-        kernel's `shots` or else for one. NaN if no outcome is selected, or if finding Pr[p] would
-        take over a second. The time of an estimate then assumes a likely outcome.
+        The mean runs of the device under Algorithm 1, discarded ones included, for the kernel's
+        `shots` or else for one. NaN for an ideal ``outcome="all"`` without shots, or if finding
+        them would take over a second. The time of an estimate then assumes a likely outcome.
     """
 
     num_outcomes: int
@@ -66,7 +68,12 @@ class CostReport(NamedTuple):
 
 
 def cost_report(
-    feature_map: FeatureMap, plan: Plan, work: Work, sides: Sequence[RealArray], shots: int
+    feature_map: FeatureMap,
+    noise: Noise | None,
+    plan: Plan,
+    work: Work,
+    sides: Sequence[RealArray],
+    shots: int,
 ) -> CostReport:
     """Report on a planned call, whose whole estimate is `work`."""
     if not all(map(len, sides)):
@@ -74,9 +81,15 @@ def cost_report(
     shapes = [shape for side in plan.sides for each in side for shape in each]
     seconds, runs = work.seconds, math.nan
     slowest = max(map(probability_seconds, shapes))
-    # The time of an estimate depends on Pr[p], which makes it worth the wait for a large map.
-    wait = 0.0 if plan.estimates else feature_map.work(dict.fromkeys(plan.sides[0], 1)).seconds
-    if feature_map.outcome != "all" and max(slowest, wait) <= _SAMPLE_SECONDS:
+    wait = feature_map.work(dict.fromkeys(plan.sides[0], 1)).seconds
+    if plan.estimates and not runs_whole_circuits(plan):
+        wait = 0.0  # its time depends on Pr[p], which is worth the wait for a large map
+    if runs_whole_circuits(plan):
+        if wait <= _SAMPLE_SECONDS:
+            with suppress(TooLargeError), np.errstate(divide="ignore"):
+                build = partial(feature_map.branches, name="X", noise=noise)
+                runs = circuit_runs(plan, sides, build, shots)
+    elif feature_map.outcome != "all" and max(slowest, wait) <= _SAMPLE_SECONDS:
         count = min(_SAMPLE_ROWS, int(_SAMPLE_SECONDS / max(slowest, 1e-6)))
         with suppress(TooLargeError), np.errstate(divide="ignore", invalid="ignore"):
             first, *second = (_sampled_probabilities(feature_map, rows, count) for rows in sides)

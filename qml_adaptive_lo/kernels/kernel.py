@@ -17,7 +17,7 @@ from .._runtime.limits import Work, eigenproblem
 from .._runtime.seeds import resolve_seed
 from .._runtime.tasks import job
 from .._types import Gradients, RealArray
-from ..backends import Backend, NativeBackend, get_backend
+from ..backends import Backend
 from ..feature_maps import FeatureMap
 from ..feature_maps.base import checked_map
 from ..optics.noise import Noise
@@ -25,9 +25,11 @@ from . import shots as counting
 from .base import PhotonicKernel, PullBack, checked_derivative
 from .cost import CostReport, cost_report
 from .repair import repair_psd
+from .routing import differentiable_routes, offered_routes
 from .usefulness import warn_if_uninformative
 
 _NAMES = ("x_vec", "y_vec")
+_UNDRAWN = DrawnSeed(0)
 
 
 class AdaptiveLinearOpticsKernel(PhotonicKernel):
@@ -140,8 +142,9 @@ class AdaptiveLinearOpticsKernel(PhotonicKernel):
         (784, 38760, 'permanents')
         """
         sides = _sides(*self._rows(x_vec, y_vec))
-        plan, work = self._plan(self._routes(), sides)
-        return cost_report(self.feature_map, plan, work, sides, self.shots or 1)
+        noise = self.feature_map.noise_in_force(self.noise)
+        plan, work = self._plan(sides, noise, self._routes(noise))
+        return cost_report(self.feature_map, noise, plan, work, sides, self.shots or 1)
 
     def vjp(
         self,
@@ -183,11 +186,13 @@ class AdaptiveLinearOpticsKernel(PhotonicKernel):
         """
         feature_map, n_jobs = copy.copy(self.feature_map), self.n_jobs  # as they are now
         sides = [rows.copy() for rows in _sides(*self._rows(x_vec, y_vec, merge=False))]
-        plan, work = self._plan(self._differentiable_routes(), sides, backward=True)
+        noise = feature_map.noise_in_force(self.noise)
+        plan, work = self._plan(sides, noise, self._routes(noise), backward=True)
         plan.check(work)
         forward_seconds = work.seconds / (1 + costs.BACKWARD_PASSES)
         with job("Kernel matrix", forward_seconds, n_jobs):
-            gram = self._gram(plan, sides)
+            batches = [feature_map.branches(rows, _NAMES[i], noise) for i, rows in enumerate(sides)]
+            gram = gram_matrix(plan, batches, _NAMES)
 
         def pull_back(d_matrix: ArrayLike) -> Gradients:
             d_values = checked_derivative(d_matrix, gram.values.shape)
@@ -206,53 +211,61 @@ class AdaptiveLinearOpticsKernel(PhotonicKernel):
 
     def _estimate(self, x_vec: ArrayLike, y_vec: ArrayLike | None) -> Estimate:
         """Plan, build the branches, fill the matrix, then draw the shots and repair."""
+        feature_map = checked_map(self.feature_map)
         sides = _sides(*self._rows(x_vec, y_vec))
-        plan, work = self._plan(self._routes(draw_seed=True), sides)
+        noise = feature_map.noise_in_force(self.noise)
+        plan, work = self._plan(sides, noise, self._routes(noise, draw_seed=True))
         plan.check(work)
+        draws_shots, repairs = self._later_steps(plan)
         with job("Kernel matrix", work.seconds, self.n_jobs):
-            gram = self._gram(plan, sides)
+            batches = [feature_map.branches(rows, _NAMES[i], noise) for i, rows in enumerate(sides)]
+            gram = gram_matrix(plan, batches, _NAMES)
             result = Estimate(gram.values, gram.errors, gram.runs)
-            if self._draws_shots(plan) and gram.values.size:
+            if draws_shots and gram.values.size:
                 result = self._with_shots(gram, sides)
         if len(sides) == 1:
             warn_if_uninformative(result.value, result.error)
-        if self._repairs(plan, sides):  # outside the job, so that BLAS has its threads back
+        if repairs:  # outside the job, so that BLAS has its threads back
             result = result._replace(value=repair_psd(result.value, result.error))
         return result
 
     def _plan(
-        self, routes: Sequence[Route], sides: Sequence[RealArray], backward: bool = False
+        self,
+        sides: Sequence[RealArray],
+        noise: Noise | None,
+        routes: Sequence[Route],
+        backward: bool = False,
     ) -> tuple[Plan, Work]:
-        """Plan the matrix, and estimate the whole call. Nothing is built, and nothing refused."""
-        feature_map, noise = self.feature_map, self.feature_map.noise_in_force(self.noise)
+        """Plan the matrix, and estimate the whole call. Nothing is built, and no size refused."""
+        feature_map, entries = self.feature_map, len(sides[0]) * len(sides[-1])
+        if backward:
+            routes = differentiable_routes(routes, self.backend, self.shots)
         shapes = [feature_map.shapes(rows, _NAMES[i], noise) for i, rows in enumerate(sides)]
+        both = shapes[0] if len(sides) == 1 else _merged(*shapes)  # the map is set up only once
+        if noise is not None and both and not callable(feature_map.outcome):
+            photons = max(s.num_photons + s.num_detected for each in both for s in each)
+            noise.check_sources(photons, "the kernel, with the photons that Algorithm 1 injects,")
         plan = make_plan(routes, shapes)
-        entries = len(sides[0]) * len(sides[-1])
-        work = plan.work
         if backward:  # dL/dK and the loss's own arrays are as large as K
-            work = (1 + costs.BACKWARD_PASSES) * work + Work(0.0, 24.0 * entries)
-        work += feature_map.work(_merged(shapes), backward)
-        if self._draws_shots(plan):
+            work = (1 + costs.BACKWARD_PASSES) * plan.work + Work(0.0, 24.0 * entries)
+            return plan, work + feature_map.work(both, backward)
+        work = plan.work + feature_map.work(both)
+        draws_shots, repairs = self._later_steps(plan)
+        if draws_shots:
             work += counting.work(entries)
-        if self._repairs(plan, sides) and not backward:
+        if repairs:
             work += eigenproblem(len(sides[0]), "Use fewer rows, or enforce_psd=False.")
         return plan, work
 
     def _work(self, x: RealArray, y: RealArray | None = None, backward: bool = False) -> Work:
-        routes = self._differentiable_routes() if backward else self._routes()
-        return self._plan(routes, _sides(x, y), backward)[1]
+        noise = self.feature_map.noise_in_force(self.noise)
+        return self._plan(_sides(x, y), noise, self._routes(noise), backward)[1]
 
-    def _gram(self, plan: Plan, sides: Sequence[RealArray]) -> Gram:
-        feature_map, noise = self.feature_map, self.feature_map.noise_in_force(self.noise)
-        batches = [feature_map.branches(rows, _NAMES[i], noise) for i, rows in enumerate(sides)]
-        return gram_matrix(plan, batches, _NAMES)
-
-    def _draws_shots(self, plan: Plan) -> bool:
-        """Say whether the shots are left to the kernel. A route that estimates draws its own."""
-        return self.shots is not None and not plan.estimates
-
-    def _repairs(self, plan: Plan, sides: Sequence[RealArray]) -> bool:
-        return self.enforce_psd and len(sides) == 1 and not (plan.ideal and self.shots is None)
+    def _later_steps(self, plan: Plan) -> tuple[bool, bool]:
+        """Say whether shots are drawn after the matrix, and whether it is then repaired."""
+        exact = plan.ideal and self.shots is None
+        draws_shots = self.shots is not None and not plan.estimates  # or the route draws its own
+        return draws_shots, self.enforce_psd and len(plan.sides) == 1 and not exact
 
     def _with_shots(self, gram: Gram, sides: Sequence[RealArray]) -> Estimate:
         symmetric = len(sides) == 1
@@ -261,56 +274,27 @@ class AdaptiveLinearOpticsKernel(PhotonicKernel):
         return counting.draw_counts(gram.values, *chances, int(self.shots or 0), rng)
 
     def _check(self) -> None:
-        self._routes()
+        self._routes(checked_map(self.feature_map).noise_in_force(self.noise))
 
-    def _routes(self, draw_seed: bool = False) -> Sequence[Route]:
-        """Return the back end's routes for the parameters, which may have been set by hand."""
+    def _routes(self, noise: Noise | None, draw_seed: bool = False) -> Sequence[Route]:
+        """Return the routes on offer. The parameters may have been set by hand, so are checked."""
         as_n_jobs(self.n_jobs)
         shots, seed = as_shots(self.shots), as_optional_integer(self.seed, "seed")
         if not isinstance(self.enforce_psd, bool | np.bool_):
             raise ValueError(f"enforce_psd must be True or False; got {self.enforce_psd!r}.")
-        noise = checked_map(self.feature_map).noise_in_force(self.noise)
-        routes = _offered(self.backend, noise, shots, DrawnSeed(0) if seed is None else seed)
-        if self.feature_map.outcome == "all" and (
-            shots or not all(route.takes_all_outcomes for route in routes)
-        ):
-            raise ValueError(
-                f'outcome="all" needs an exact back end or the native noise, and backend='
-                f"{self.backend!r} compares post-selected states. Select an outcome."
-            )
+        every = self.feature_map.outcome == "all"
+        routes = offered_routes(
+            self.backend, noise, shots, _UNDRAWN if seed is None else seed, every
+        )
         # Drawing a seed advances Qiskit's generator, which an exact kernel should leave alone.
         if draw_seed and seed is None and routes[0].estimates:
-            return _offered(self.backend, noise, shots, DrawnSeed(resolve_seed(None)))
+            return offered_routes(self.backend, noise, shots, DrawnSeed(resolve_seed(None)), every)
         return routes
-
-    def _differentiable_routes(self) -> Sequence[Route]:
-        routes = self._routes()
-        if self.shots is None and all(route.differentiable for route in routes):
-            return routes
-        if self.shots is None and all(route.ideal for route in routes):
-            return NativeBackend().routes(None, 0)
-        setting = f"backend={self.backend!r}" if self.shots is None else f"shots={self.shots}"
-        raise ValueError(
-            f"Gradients need shots=None and an exact back end or the native noise; got {setting}. "
-            "Train such a kernel and then change its settings, or train with Qiskit's SPSA."
-        )
-
-
-def _offered(
-    backend: str | Backend, noise: Noise | None, shots: int | None, seed: int
-) -> Sequence[Route]:
-    if noise is None:
-        return get_backend(backend).routes(shots, seed)
-    return get_backend(backend).noisy_routes(noise, shots, seed)
 
 
 def _sides(x: RealArray, y: RealArray | None) -> list[RealArray]:
     return [x] if y is None else [x, y]
 
 
-def _merged(sides: Sequence[Shapes]) -> Shapes:
-    """Count the rows of all sides together, since the map is set up once for both."""
-    if len(sides) == 1:
-        return sides[0]
-    left, right = sides
+def _merged(left: Shapes, right: Shapes) -> Shapes:
     return {shapes: left.get(shapes, 0) + right.get(shapes, 0) for shapes in left | right}
