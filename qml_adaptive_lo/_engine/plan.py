@@ -6,8 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
+
 from .._runtime.limits import TooLargeError, Work, current, saturate, within_limits
 from .._runtime.memo import Memo
+from .._types import RealArray
 from . import costs
 from .branches import BranchShape, Shapes
 from .exact import EXACT_ROUTES
@@ -111,6 +114,13 @@ class Plan:
             batch_seconds=sum(cost.batch_seconds * count for cost, count in parts),
         )
         return total
+
+    def effort(self, left: RealArray, right: RealArray) -> float:
+        """Return how many times longer than planned the pairs take, given each side's Pr[p]."""
+        # An estimate's draws grow as 1 / (Pr[p] Pr[q]), whose mean is that of the harmonic means.
+        with np.errstate(divide="ignore"):
+            typical = [float(1 / np.mean(1 / side)) for side in (left, right)]
+        return max(route.effort(*typical) for route in self.routes.values())
 
     def check(self, work: Work | None = None) -> None:
         """Refuse the matrix if the `work` of the whole call, or its own, is past the limits."""

@@ -8,6 +8,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from .._runtime.limits import check_limits
 from . import plan as planning
 from .branches import Batch, matching
@@ -110,9 +112,9 @@ def _checked_effort(
     plan: Plan, left: Sequence[Batch], right: Sequence[Batch], seconds: float
 ) -> float:
     """Return how much longer rare outcomes make an estimate, which the plan could not know."""
-    rarest = [min(batch.probabilities.min() for batch in side) for side in (left, right)]
-    effort = max(route.effort(*rarest) for route in plan.routes.values())
-    what = f"With outcomes as rare as Pr[p] = {min(rarest):.2g}, this estimate"
+    sides = [np.concatenate([batch.probabilities for batch in side]) for side in (left, right)]
+    effort = plan.effort(*sides)
+    what = f"With outcomes as rare as Pr[p] = {min(side.min() for side in sides):.2g}, this estimate"
     check_limits(
         what, seconds * effort, 0.0, "Ask for less accuracy, or choose a likelier outcome."
     )

@@ -94,8 +94,7 @@ def cost_report(
         with suppress(TooLargeError), np.errstate(divide="ignore", invalid="ignore"):
             first, *second = (_sampled_probabilities(feature_map, rows, count) for rows in sides)
             runs = expected_runs(first, second[0] if second else None, shots)
-            rarest = min(side.min() for side in (first, *second))
-            effort = max(route.effort(rarest, rarest) for route in plan.routes.values())
+            effort = plan.effort(first, second[0] if second else first)
             seconds += plan.work.seconds * (effort - 1) if effort > 1 else 0.0
     return CostReport(
         max(math.comb(s.num_photons + s.num_measurements, s.num_photons) for s in shapes),
