@@ -1,41 +1,179 @@
 """The kernel as scikit-learn's Gaussian processes want it."""
 
+import copy
+import zlib
+from contextlib import nullcontext
+from typing import Any, Literal
+
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.gaussian_process.kernels import Kernel, NormalizedKernelMixin
+from sklearn.gaussian_process.kernels import Hyperparameter, Kernel
 
+from .._checks import as_reals
+from .._runtime.seeds import resolve_seed
 from .._types import RealArray
-from .kernel import AdaptiveLinearOpticsKernel
+from ..feature_maps import CustomFeatureMap
+from .base import PhotonicKernel
+from .losses import checked_kernel, has_gradients
+from .stretching import bandwidth_derivatives
+from .usefulness import quietly
+
+_BOUNDS = (1e-3, 1e2)  # from a linear model to one that resolves a hundredth of the data's spread
 
 
-class GaussianProcessKernel(NormalizedKernelMixin, Kernel):
+class GaussianProcessKernel(Kernel):
     """Wrap a kernel for ``GaussianProcessRegressor`` and ``GaussianProcessClassifier``.
 
-    It has no hyperparameters of its own. Combine it with ``ConstantKernel`` and ``WhiteKernel``.
+    Its hyperparameter is a factor on the feature map's bandwidth, which scikit-learn fits by its
+    exact gradient, as it does the inverse of ``RBF``'s length scale. Combine it with
+    ``ConstantKernel`` and ``WhiteKernel`` in the same way.
+
+    With shots or noise, `enforce_psd` raises the diagonal of the training matrix. The prior
+    variance of every later row is raised as far, so predicted deviations allow for that noise.
+
+    Parameters
+    ----------
+    kernel : AdaptiveLinearOpticsKernel or ProjectedKernel
+        It is left unchanged.
+    bandwidth : float or array of shape (features,)
+        One factor for all features, or one for each.
+    bandwidth_bounds : pair of floats, array of shape (features, 2), "fixed" or "auto"
+        "auto" is (1e-3, 100). It is "fixed" for a kernel without gradients, as with shots, and for
+        a map whose circuits come from a function of your own, which may not take stretched rows.
 
     Examples
     --------
     >>> from sklearn.gaussian_process import GaussianProcessRegressor
-    >>> from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap
+    >>> from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap, AdaptiveLinearOpticsKernel
     >>> kernel = AdaptiveLinearOpticsKernel(feature_map=AdaptiveLinearOpticsFeatureMap(1))
-    >>> model = GaussianProcessRegressor(GaussianProcessKernel(kernel))
-    >>> model.fit([[0.0], [1.0]], [2.0, 3.0]).predict([[1.0]]).round(6)
-    array([3.])
+    >>> X = np.linspace(0, 1, 30)[:, None]
+    >>> model = GaussianProcessRegressor(GaussianProcessKernel(kernel, 2.0), alpha=0.01)
+    >>> model.fit(X, np.sin(12 * X[:, 0])).predict([[np.pi / 24]]).round(1)
+    array([1.])
     """
 
-    def __init__(self, kernel: AdaptiveLinearOpticsKernel) -> None:
+    # Kernels saved without these were fitted with no hyperparameter.
+    bandwidth: Any = 1.0
+    bandwidth_bounds: Any = "fixed"
+
+    # scikit-learn fits a fresh clone, so the first rows that it sees are the training rows.
+    _training_checksum: int | None = None
+    _prior_variance = 1.0
+    _seed: int | None = None
+
+    def __init__(
+        self,
+        kernel: PhotonicKernel,
+        bandwidth: float | ArrayLike = 1.0,
+        bandwidth_bounds: ArrayLike | Literal["auto", "fixed"] = "auto",
+    ) -> None:
         self.kernel = kernel
+        self.bandwidth = bandwidth
+        self.bandwidth_bounds = bandwidth_bounds
+        self._checked_bandwidth()
+        self._checked_bounds()
+
+    @property
+    def hyperparameter_bandwidth(self) -> Hyperparameter:
+        """The description by which scikit-learn finds and bounds the bandwidth."""
+        return Hyperparameter(
+            "bandwidth", "numeric", self._checked_bounds(), self._checked_bandwidth().size
+        )
+
+    @property
+    def scaled_kernel(self) -> PhotonicKernel:
+        """A copy of `kernel` with `bandwidth` applied, for other models to use."""
+        kernel, factor = copy.copy(self.kernel), self._checked_bandwidth()
+        if (factor != 1).any():
+            own = kernel.feature_map.get_params(deep=False)["bandwidth"]
+            kernel.set_params(feature_map__bandwidth=own * factor)
+        return kernel
 
     def __call__(
         self, X: ArrayLike, Y: ArrayLike | None = None, eval_gradient: bool = False
     ) -> RealArray | tuple[RealArray, RealArray]:
-        """Return the matrix and, if asked, its empty gradient."""
-        matrix = self.kernel.evaluate(X, Y)
-        return (matrix, np.empty((*matrix.shape, 0))) if eval_gradient else matrix
+        """Return the matrix and, if asked, its (rows, rows, bandwidths) gradient by `theta`."""
+        kernel = self.scaled_kernel
+        if getattr(kernel, "seed", 0) is None and not has_gradients(kernel):
+            # The search for the other hyperparameters needs the same estimate each time.
+            self._seed = resolve_seed(self._seed)
+            kernel.set_params(seed=self._seed)
+        if Y is not None:
+            if eval_gradient:
+                raise ValueError("eval_gradient=True needs Y=None, as for scikit-learn's kernels.")
+            kernel.enforce_psd = False  # even if X is Y: like WhiteKernel, it adds nothing here
+            with quietly():
+                return kernel.evaluate(X, Y)
+        rows = kernel.feature_map.checked_rows(X, "X")
+        if not eval_gradient:
+            return self._covariance(kernel, rows, searching=False)
+        if self.hyperparameter_bandwidth.fixed:
+            gradient = np.empty((len(rows), len(rows), 0))
+            return self._covariance(kernel, rows, searching=True), gradient
+        matrix = self._covariance(kernel, rows, searching=True)
+        return matrix, bandwidth_derivatives(kernel, rows, np.size(self.bandwidth) > 1)
+
+    def diag(self, X: ArrayLike) -> RealArray:
+        """Return the prior variance of each row: 1, plus any noise in the training matrix."""
+        return np.full(len(self.kernel.feature_map.checked_rows(X, "X")), self._prior_variance)
 
     def is_stationary(self) -> bool:
         """Return False: the kernel does not depend on x - y alone."""
         return False
 
     def __repr__(self) -> str:
-        return f"GaussianProcessKernel({self.kernel!r})"
+        factor = np.array2string(self._checked_bandwidth(), precision=3, separator=", ")
+        return f"GaussianProcessKernel({self.kernel!r}, bandwidth={factor})"
+
+    def _covariance(self, kernel: PhotonicKernel, rows: RealArray, searching: bool) -> RealArray:
+        """Return the matrix of some rows, with the prior variance at least on its diagonal."""
+        checksum = zlib.crc32(rows.tobytes())
+        training = self._training_checksum in (None, checksum)
+        with quietly() if searching or not training else nullcontext():
+            matrix = kernel.evaluate(rows)
+        if training:
+            self._training_checksum = checksum
+            self._prior_variance = float(matrix.diagonal().max(initial=1.0))
+        np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), self._prior_variance))
+        return matrix
+
+    def _checked_bandwidth(self) -> RealArray:
+        features = checked_kernel(self.kernel, "kernel").num_features
+        factor = as_reals(self.bandwidth, "bandwidth")
+        if factor.shape not in ((), (1,), (features,)) or (factor <= 0).any():
+            raise ValueError(
+                f"bandwidth must be a number above 0, or one for each of the {features} features; "
+                f"got {self.bandwidth!r}."
+            )
+        if (factor != 1).any() and not self._has_bandwidth():
+            raise ValueError(
+                f"bandwidth={self.bandwidth!r} needs a feature map with a bandwidth, and "
+                f"{type(self.kernel.feature_map).__name__} has none. Scale the data instead."
+            )
+        return factor.reshape(()) if factor.size == 1 else factor
+
+    def _checked_bounds(self) -> RealArray | tuple[float, float] | str:
+        given = self.bandwidth_bounds
+        if isinstance(given, str) and given == "fixed":
+            return given
+        possible = self._has_bandwidth() and has_gradients(self.kernel)
+        if isinstance(given, str) and given == "auto":
+            opaque = isinstance(self.kernel.feature_map, CustomFeatureMap)
+            return _BOUNDS if possible and not opaque else "fixed"
+        bounds = np.zeros(0) if isinstance(given, str) else as_reals(given, "bandwidth_bounds")
+        fits = bounds.shape in ((2,), (1, 2), (np.size(self.bandwidth), 2))
+        if not (fits and (bounds[..., 0] > 0).all() and (bounds[..., 0] <= bounds[..., 1]).all()):
+            raise ValueError(
+                'bandwidth_bounds must be "auto", "fixed", a pair with 0 < low <= high, or a pair '
+                f"for each bandwidth; got {given!r}."
+            )
+        if not possible:
+            raise ValueError(
+                f"bandwidth_bounds={given!r} needs a feature map with a bandwidth, and a kernel "
+                "with gradients, so shots=None. Fit such a kernel, then pass its bandwidth with "
+                'bandwidth_bounds="fixed".'
+            )
+        return bounds
+
+    def _has_bandwidth(self) -> bool:
+        return "bandwidth" in self.kernel.feature_map.get_params(deep=False)

@@ -7,19 +7,14 @@ from sklearn import datasets
 from sklearn.preprocessing import minmax_scale, scale
 
 from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap
-from qml_adaptive_lo.kernels.usefulness import (
-    UninformativeKernelWarning,
-    quietly,
-    warn_if_uninformative,
-)
+from qml_adaptive_lo.kernels.usefulness import UninformativeKernelWarning, quietly
 
 WINE = datasets.load_wine().data
 
 
 def evaluate(X, shots=None, **options):
     feature_map = AdaptiveLinearOpticsFeatureMap(X.shape[1], **options)
-    value, error, _ = kernel_of(feature_map, shots=shots, seed=0, enforce_psd=False).estimate(X)
-    warn_if_uninformative(value, error if shots else None)
+    kernel_of(feature_map, shots=shots, seed=0).evaluate(X)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from qiskit_machine_learning.utils.loss_functions import SVCLoss
 from sklearn.base import clone
 from sklearn.cluster import SpectralClustering
 from sklearn.decomposition import KernelPCA
-from sklearn.gaussian_process import GaussianProcessClassifier, GaussianProcessRegressor
+from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, WhiteKernel
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import adjusted_rand_score
@@ -110,15 +110,7 @@ def test_spectral_clustering():
     assert adjusted_rand_score(found, np.repeat([0, 1], 8)) == 1
 
 
-def test_gaussian_processes():
-    kernel = GaussianProcessKernel(kernel_of())
-    mean, spread = (
-        GaussianProcessRegressor(kernel, alpha=0.1).fit(X, y).predict(TEST, return_std=True)
-    )
-    weights = TESTING @ np.linalg.inv(TRAINING + 0.1 * np.eye(60))
-    assert_close(mean, weights @ y)
-    assert_close(spread**2, 1 - (weights * TESTING).sum(axis=1))
-    noisy = X[:, 0] + 0.2 * rows(60, 1)[:, 0]
-    fitted = GaussianProcessRegressor(ConstantKernel() * kernel + WhiteKernel()).fit(X, noisy)
+def test_a_gaussian_process_finds_the_noise_level():
+    kernel = ConstantKernel() * GaussianProcessKernel(kernel_of()) + WhiteKernel()
+    fitted = GaussianProcessRegressor(kernel).fit(X, np.sin(X[:, 0]) + 0.2 * rows(60, 1)[:, 0])
     assert 0.01 < fitted.kernel_.k2.noise_level < 0.1
-    assert GaussianProcessClassifier(kernel).fit(X, y).score(TEST, TRUTH) > 0.8

@@ -1,0 +1,164 @@
+import pickle
+
+import numpy as np
+import pytest
+from helpers import assert_close, kernel_of, moons, rows, small_map
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.base import clone
+from sklearn.gaussian_process import GaussianProcessClassifier, GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
+
+from qml_adaptive_lo import (
+    AdaptiveLinearOpticsFeatureMap,
+    GaussianProcessKernel,
+    TooLargeError,
+)
+from qml_adaptive_lo import settings as limits
+from qml_adaptive_lo.kernels import stretching
+from qml_adaptive_lo.testing import CASES, reference
+
+X = rows(6)
+
+
+def central_differences(kernel, data):
+    steps = 1e-5 * np.eye(kernel.n_dims)
+    up, down = (
+        np.dstack([kernel.clone_with_theta(kernel.theta + sign * step)(data) for step in steps])
+        for sign in (1, -1)
+    )
+    return (up - down) / 2e-5
+
+
+def regression(kernel, x, y):
+    return GaussianProcessRegressor(ConstantKernel() * kernel + WhiteKernel()).fit(x, y)
+
+
+@pytest.fixture(params=["_by_states", "_by_columns"])
+def each_way(request, monkeypatch):
+    way = getattr(stretching, request.param)
+    for name in ("_by_states", "_by_columns"):
+        monkeypatch.setattr(stretching, name, way)
+
+
+@pytest.mark.usefixtures("each_way")
+@pytest.mark.parametrize("bandwidth", [1.3, [0.6, 1.7]])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"bandwidth": [0.7, 1.2], "center": [0.2, -1.0], "spread": [2.0, 0.9]},
+        {"outcome": (), "num_photons": 2},
+        {"outcome": (2, 0), "input_state": (2, 1, 0, 1, 0)},
+        {"outcome": "all", "num_measurements": 2, "num_modes": 4},
+        {"outcome": lambda x: (1, 0) if x[0] > 0 else (0, int(x[1] > 0)), "num_measurements": 2},
+    ],
+)
+def test_the_gradient_matches_finite_differences(options, bandwidth):
+    kernel = GaussianProcessKernel(kernel_of(small_map(**options)), bandwidth)
+    assert_close(kernel(X, eval_gradient=True)[1], central_differences(kernel, X), atol=1e-7)
+
+
+@settings(max_examples=15, derandomize=True, deadline=None)
+@given(st.integers(0, 1000), st.integers(1, 4), st.floats(0.1, 5.0))
+def test_forward_and_reverse_mode_agree_to_rounding(seed, photons, bandwidth):
+    kernel = kernel_of(small_map(seed=seed, num_photons=photons, bandwidth=bandwidth))
+    ways = stretching._by_states, stretching._by_columns
+    assert_close(*(way(kernel, X, X, True) for way in ways))
+
+
+def test_the_bandwidth_multiplies_that_of_the_map():
+    inner = kernel_of(small_map(bandwidth=0.5))
+    kernel = GaussianProcessKernel(inner, [2.0, 6.0])
+    expected = reference.kernel_matrix(small_map(bandwidth=[1.0, 3.0]), X)
+    assert_close(kernel(X), expected)
+    assert_close(kernel.scaled_kernel.evaluate(X), expected)
+    assert inner.feature_map.bandwidth == 0.5
+
+
+def test_a_fixed_kernel_gives_the_textbook_posterior():
+    (x, y), test = moons(30), rows(10)
+    kernel = GaussianProcessKernel(kernel_of(), bandwidth_bounds="fixed")
+    model = GaussianProcessRegressor(kernel, alpha=0.1).fit(x, y)
+    mean, deviation = model.predict(test, return_std=True)
+    training, cross = (reference.kernel_matrix(small_map(), data, x) for data in (x, test))
+    weights = cross @ np.linalg.inv(training + 0.1 * np.eye(30))
+    assert_close(mean, weights @ y)
+    assert_close(deviation**2, 1 - (weights * cross).sum(axis=1))
+
+
+def test_a_fast_sine_is_fitted_as_well_as_by_rbf():
+    x = np.random.default_rng(0).uniform(-1, 1, (300, 1))
+    y = np.sin(12 * x[:, 0]) + 0.1 * rows(300, 1, seed=1)[:, 0]
+    ours, theirs = (
+        regression(kernel, x[:100], y[:100]).score(x[100:], y[100:])
+        for kernel in (GaussianProcessKernel(kernel_of(AdaptiveLinearOpticsFeatureMap(1))), RBF())
+    )
+    assert ours > theirs - 0.03 > 0.9
+
+
+def test_a_bandwidth_for_each_feature_finds_the_one_that_matters():
+    x = rows(60)
+    y = np.sin(2 * x[:, 0]) + 0.1 * rows(60, 1, seed=1)[:, 0]
+    kernel = GaussianProcessKernel(kernel_of(), np.ones(2))
+    model = GaussianProcessRegressor(kernel, alpha=0.01).fit(x, y)
+    assert model.kernel_.bandwidth[0] > 10 * model.kernel_.bandwidth[1]
+    assert_close(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
+
+
+def test_classification():
+    model = GaussianProcessClassifier(GaussianProcessKernel(kernel_of())).fit(*moons(60))
+    assert model.score(*moons(60, seed=1)) > 0.8
+
+
+@pytest.mark.parametrize(("count", "shots"), [(15, 3000), (100, 300), (100, 10_000)])
+def test_with_shots_the_mean_holds_and_the_band_covers(count, shots):
+    x, test = rows(count), rows(200, seed=1)
+    y, truth = (np.sin(data[:, 0] + data[:, 1] / 2) for data in (x, test))
+    kernel = GaussianProcessKernel(kernel_of(shots=shots, seed=0))
+    model = GaussianProcessRegressor(kernel).fit(x, y)
+    mean, deviation = model.predict(test, return_std=True)
+    assert model.score(test, truth) > 0.6
+    assert np.mean(abs(mean - truth) < 2 * deviation) > 0.85
+    few = model.predict(test[:5], return_std=True)[1]
+    assert_close(model.predict(test[:5], return_cov=True)[1].diagonal(), few**2)
+
+
+def test_an_unseeded_estimate_stays_the_same_within_one_fit():
+    kernel = GaussianProcessKernel(kernel_of(shots=1000))
+    first = kernel(X)
+    assert (kernel(X, eval_gradient=True)[0] == first).all() and (clone(kernel)(X) != first).any()
+    assert_close(kernel.diag(X), first.diagonal())
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        kernel_of(shots=10),
+        kernel_of(backend="gurvits"),
+        kernel_of(CASES["one measurement"].feature_map()),
+    ],
+)
+def test_a_bandwidth_that_cannot_safely_be_fitted_is_fixed(inner):
+    assert GaussianProcessKernel(inner).n_dims == 0
+
+
+@pytest.mark.parametrize(
+    ("inner", "options", "message"),
+    [
+        (RBF(), {}, "kernel must be"),
+        (kernel_of(), {"bandwidth": [1, 2, 3]}, "each of the 2 features"),
+        (kernel_of(), {"bandwidth": 0}, "above 0"),
+        (kernel_of(), {"bandwidth_bounds": "free"}, "bandwidth_bounds must be"),
+        (kernel_of(), {"bandwidth_bounds": (2, 1)}, "low <= high"),
+        (kernel_of(shots=10), {"bandwidth_bounds": (1, 2)}, "shots=None"),
+    ],
+)
+def test_bad_settings_are_refused(inner, options, message):
+    with pytest.raises(ValueError, match=message):
+        GaussianProcessKernel(inner, **options)
+
+
+def test_a_gradient_past_the_limits_is_refused():
+    kernel = GaussianProcessKernel(kernel_of(), np.ones(2))
+    with limits(max_bytes=2e7), pytest.raises(TooLargeError, match="2 bandwidths"):
+        kernel(rows(1000), eval_gradient=True)
