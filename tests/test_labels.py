@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import assert_close, kernel_of, rows
+from scipy import sparse
 
 from qml_adaptive_lo import AdaptiveLinearOpticsClassifier, diagnose, train_kernel
 from qml_adaptive_lo.diagnostics import alignment
@@ -28,6 +29,8 @@ X = rows(4)
         pd.Series(["a", "b", None, "a"], dtype="string"),
         pd.Series(["a", "b", None, "a"], dtype="category"),
         pd.Series([True, False, None, True], dtype="boolean"),
+        pd.cut([1, 2, 9, 1], [0, 1, 2]),
+        [[1, 0], [0, 1], [1, 1], [1, 0]],
     ],
 )
 def test_a_missing_label_is_refused_by_row(use, labels):
@@ -42,8 +45,23 @@ def test_a_missing_label_is_refused_by_row(use, labels):
         [[3.0], [1.0], [1.0], [3.0]],
         pd.Series([3, 1, 1, 3], dtype=object),
         pd.Series(["x", "nan", "nan", "x"], dtype="category"),
+        pd.Series([0.5, 0.25, 0.25, 0.5], dtype="category"),
+        pd.cut([12, 3, 3, 12], [2, 10, 20]),
+        pd.get_dummies(["a", "b", "b", "a"]),
+        [[0, 0, 1], [1, 0, 0], [1, 0, 0], [0, 0, 1]],
+        sparse.csr_array(np.eye(2)[[0, 1, 1, 0]]),
     ],
 )
 def test_classes_in_any_container_are_the_same(labels):
     matrix = kernel_of().evaluate(X)
     assert_close(alignment(matrix, labels), alignment(matrix, [0, 1, 1, 0]))
+
+
+def test_masked_labels_are_refused():
+    with pytest.raises(ValueError, match="y has masked entries"):
+        train_kernel(kernel_of(), X, np.ma.masked_equal([0, 1, 2, 0], 2))
+
+
+def test_intervals_are_plotted_in_their_order():
+    ax = plot_gram(np.eye(4), pd.cut([12, 3, 3, 12], [2, 10, 20]))
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["(2, 10]", "(10, 20]"]

@@ -12,7 +12,7 @@ from sklearn.gaussian_process.kernels import Hyperparameter, Kernel
 from .._checks import as_reals
 from .._runtime.seeds import resolve_seed
 from .._types import RealArray
-from ..feature_maps import CustomFeatureMap
+from ..feature_maps.compiled import CompiledFeatureMap
 from .base import PhotonicKernel
 from .losses import checked_kernel, has_gradients
 from .stretching import bandwidth_derivatives
@@ -26,7 +26,8 @@ class GaussianProcessKernel(Kernel):
 
     Its hyperparameter is a factor on the feature map's bandwidth, which scikit-learn fits by its
     exact gradient, as it does the inverse of ``RBF``'s length scale. Combine it with
-    ``ConstantKernel`` and ``WhiteKernel`` in the same way.
+    ``ConstantKernel`` and ``WhiteKernel`` in the same way. As with ``RBF``, a search that starts
+    too wide can take a fast signal for noise: then start higher, or set ``n_restarts_optimizer``.
 
     With shots or noise, `enforce_psd` raises the diagonal of the training matrix. The prior
     variance of every later row is raised as far, so predicted deviations allow for that noise.
@@ -46,9 +47,9 @@ class GaussianProcessKernel(Kernel):
     >>> from sklearn.gaussian_process import GaussianProcessRegressor
     >>> from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap, AdaptiveLinearOpticsKernel
     >>> kernel = AdaptiveLinearOpticsKernel(feature_map=AdaptiveLinearOpticsFeatureMap(1))
-    >>> X = np.linspace(0, 1, 30)[:, None]
-    >>> model = GaussianProcessRegressor(GaussianProcessKernel(kernel, 2.0), alpha=0.01)
-    >>> model.fit(X, np.sin(12 * X[:, 0])).predict([[np.pi / 24]]).round(1)
+    >>> X = np.linspace(-1, 1, 40)[:, None]
+    >>> model = GaussianProcessRegressor(GaussianProcessKernel(kernel), alpha=0.01)
+    >>> model.fit(X, np.sin(5 * X[:, 0])).predict([[np.pi / 10]]).round(1)
     array([1.])
     """
 
@@ -85,8 +86,7 @@ class GaussianProcessKernel(Kernel):
         """A copy of `kernel` with `bandwidth` applied, for other models to use."""
         kernel, factor = copy.copy(self.kernel), self._checked_bandwidth()
         if (factor != 1).any():
-            own = kernel.feature_map.get_params(deep=False)["bandwidth"]
-            kernel.set_params(feature_map__bandwidth=own * factor)
+            kernel.set_params(feature_map__bandwidth=kernel.feature_map.bandwidth * factor)
         return kernel
 
     def __call__(
@@ -145,21 +145,15 @@ class GaussianProcessKernel(Kernel):
                 f"bandwidth must be a number above 0, or one for each of the {features} features; "
                 f"got {self.bandwidth!r}."
             )
-        if (factor != 1).any() and not self._has_bandwidth():
-            raise ValueError(
-                f"bandwidth={self.bandwidth!r} needs a feature map with a bandwidth, and "
-                f"{type(self.kernel.feature_map).__name__} has none. Scale the data instead."
-            )
         return factor.reshape(()) if factor.size == 1 else factor
 
     def _checked_bounds(self) -> RealArray | tuple[float, float] | str:
         given = self.bandwidth_bounds
         if isinstance(given, str) and given == "fixed":
             return given
-        possible = self._has_bandwidth() and has_gradients(self.kernel)
         if isinstance(given, str) and given == "auto":
-            opaque = isinstance(self.kernel.feature_map, CustomFeatureMap)
-            return _BOUNDS if possible and not opaque else "fixed"
+            compiled = isinstance(self.kernel.feature_map, CompiledFeatureMap)
+            return _BOUNDS if compiled and has_gradients(self.kernel) else "fixed"
         bounds = np.zeros(0) if isinstance(given, str) else as_reals(given, "bandwidth_bounds")
         fits = bounds.shape in ((2,), (1, 2), (np.size(self.bandwidth), 2))
         if not (fits and (bounds[..., 0] > 0).all() and (bounds[..., 0] <= bounds[..., 1]).all()):
@@ -167,13 +161,9 @@ class GaussianProcessKernel(Kernel):
                 'bandwidth_bounds must be "auto", "fixed", a pair with 0 < low <= high, or a pair '
                 f"for each bandwidth; got {given!r}."
             )
-        if not possible:
+        if not has_gradients(self.kernel):
             raise ValueError(
-                f"bandwidth_bounds={given!r} needs a feature map with a bandwidth, and a kernel "
-                "with gradients, so shots=None. Fit such a kernel, then pass its bandwidth with "
-                'bandwidth_bounds="fixed".'
+                f"bandwidth_bounds={given!r} needs gradients, which shots and estimating back ends "
+                'lack. Fit a kernel with shots=None, then pass its bandwidth, and "fixed".'
             )
         return bounds
-
-    def _has_bandwidth(self) -> bool:
-        return "bandwidth" in self.kernel.feature_map.get_params(deep=False)

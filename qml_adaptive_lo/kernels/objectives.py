@@ -1,12 +1,14 @@
 """What the losses compute: a number from a kernel matrix and labels, with its derivative."""
 
 import itertools
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize_scalar
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC
 
 from .._checks import as_labels, is_one_hot
@@ -15,10 +17,10 @@ from .._types import RealArray
 _MOST_NUMBERED_CLASSES = 30
 _FLAT = 1e-12  # centred entries below this are rounding errors
 _BLOCK_ROWS = 64  # of a product that is as large as the matrix, and is not held whole
-# LIBSVM holds the matrix in single precision, so its rounding errors grow with C. Asked for more
-# than the first tolerance times C, it can chase them for millions of iterations.
+# On a matrix of low rank, which LIBSVM holds in single precision, it can chase the last digits for
+# millions of iterations, deaf to Ctrl-C. Other problems take a few iterations for each row.
 _SVM_TOLERANCE = 1e-6
-_LOOSEST_SVM_TOLERANCE = 1e-3  # the default of QSVC
+_SVM_ITERATIONS_PER_ROW = 500
 # Noise variances to try, for standardised targets. The least keeps the matrix well conditioned.
 _NOISE_VARIANCES = np.logspace(-6, 1, 22)
 
@@ -83,8 +85,10 @@ def svm_dual(classes: np.ndarray, matrix: RealArray, C: float) -> tuple[float, R
     """Return `SVMLoss` for encoded classes and a symmetric matrix, and its derivative."""
     if not np.ptp(classes):  # a batch of one class
         return 0.0, np.zeros_like(matrix)
-    tolerance = min(_SVM_TOLERANCE * max(1.0, C), _LOOSEST_SVM_TOLERANCE)
-    svm = SVC(C=C, kernel="precomputed", tol=tolerance).fit(matrix, classes)
+    most = _SVM_ITERATIONS_PER_ROW * len(matrix)
+    svm = SVC(C=C, kernel="precomputed", tol=_SVM_TOLERANCE, max_iter=most)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        svm.fit(matrix, classes)
     bounds = np.concatenate([[0], svm.n_support_.cumsum()])
     pairs = list(itertools.combinations(range(len(svm.classes_)), 2))
     duals = np.zeros((len(pairs), len(matrix)))

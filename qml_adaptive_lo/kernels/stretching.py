@@ -33,11 +33,10 @@ _ENTRY_SECONDS = 1e-8  # NumPy's work on each entry of one derivative
 def bandwidth_derivatives(kernel: PhotonicKernel, rows: RealArray, per_feature: bool) -> RealArray:
     """Return dK / d log(bandwidth) on checked rows, of shape (rows, rows, features or 1)."""
     count = rows.shape[1] if per_feature else 1
-    works = {_by_columns: len(rows) * (kernel._work(rows, rows[:1], True) + Work(_CALL_SECONDS, 0))}
-    feature_map = kernel.feature_map
-    if isinstance(kernel, AdaptiveLinearOpticsKernel) and not feature_map.noise_in_force(
-        kernel.noise
-    ):
+    one_column = kernel._work(rows, rows[:1], backward=True) + Work(_CALL_SECONDS, 0.0)
+    feature_map, works = kernel.feature_map, {_by_columns: len(rows) * one_column}
+    overlaps = isinstance(kernel, AdaptiveLinearOpticsKernel)
+    if overlaps and feature_map.noise_in_force(kernel.noise) is None:
         works[_by_states] = _work_on_states(feature_map, rows, count)
     method = min(works, key=lambda way: (not works[way].allowed, works[way].seconds))
     entries = count * len(rows) ** 2
@@ -45,7 +44,7 @@ def bandwidth_derivatives(kernel: PhotonicKernel, rows: RealArray, per_feature: 
         f"The derivative of a {len(rows)} x {len(rows)} matrix by {count} bandwidths",
         'Use fewer rows, one shared bandwidth, or bandwidth_bounds="fixed".',
     )
-    velocities = rows - feature_map.get_params(deep=False).get("center", 0.0)
+    velocities = rows - feature_map.center
     one_sided = method(kernel, rows, velocities, per_feature)
     return np.moveaxis(one_sided + one_sided.swapaxes(1, 2), 0, 2)
 

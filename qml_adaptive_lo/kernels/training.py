@@ -101,7 +101,7 @@ class GradientOptimizer:
         if self.validation is not None:
             stopping = EarlyStopping(self.validation, self.patience, loss, kernel, data, labels)
             work += stopping.work
-        _check_steps(kernel, work, self.max_iter, "max_iter")
+        _check_steps(kernel, rows, work, self.max_iter, "max_iter")
         start = as_vector(x0, "initial_point", kernel.num_training_parameters)
 
         differentiate = partial(
@@ -178,7 +178,7 @@ def train_kernel(
     else:
         ours = isinstance(loss, DifferentiableLoss)
         work = loss._work(kernel, rows, backward=False) if ours else kernel._work(rows)
-        _check_steps(kernel, work, _evaluations(optimizer), "maxiter")
+        _check_steps(kernel, rows, work, _evaluations(optimizer), "maxiter")
         (point, losses), scores = _minimize(optimizer, bound, start), []
     trained.assign_training_parameters(point)
     vars(trained).update(loss_curve_=losses, validation_curve_=scores)
@@ -195,9 +195,12 @@ def _trainable(kernel: Any, name: str) -> PhotonicKernel:
     return kernel  # type: ignore[no-any-return]
 
 
-def _check_steps(kernel: PhotonicKernel, work: Work, steps: int, setting: str) -> None:
+def _check_steps(
+    kernel: PhotonicKernel, rows: RealArray, work: Work, steps: int, setting: str
+) -> None:
     """Refuse the whole run, given the `work` of its first step, which also sets up the map."""
-    setup = kernel.feature_map.work({}).seconds
+    shapes = kernel.feature_map.shapes(rows[:1], "X")
+    setup = kernel.feature_map.work(dict.fromkeys(shapes, 0)).seconds
     total = Work(setup + steps * max(work.seconds - setup, 0.0), work.num_bytes)
     remedy = f"Lower the loss's batch_size or the optimiser's {setting}, or use fewer photons."
     total.check(f"Training for {steps} steps", remedy)

@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+from example_maps import KINDS
 from helpers import assert_close, kernel_of, moons, rows, small_map
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -16,7 +17,8 @@ from qml_adaptive_lo import (
 )
 from qml_adaptive_lo import settings as limits
 from qml_adaptive_lo.kernels import stretching
-from qml_adaptive_lo.testing import CASES, reference
+from qml_adaptive_lo.optics.noise import Noise
+from qml_adaptive_lo.testing import reference
 
 X = rows(6)
 
@@ -58,6 +60,15 @@ def test_the_gradient_matches_finite_differences(options, bandwidth):
     assert_close(kernel(X, eval_gradient=True)[1], central_differences(kernel, X), atol=1e-7)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("noise", [None, Noise(indistinguishability=0.9, transmittance=0.8)])
+def test_the_gradient_on_every_map_and_under_noise(kind, noise):
+    feature_map = KINDS[kind]().calibrate(X + 1)
+    inner = kernel_of(feature_map, noise=noise, enforce_psd=False)
+    kernel = GaussianProcessKernel(inner, [0.8, 1.1], (0.1, 10))
+    assert_close(kernel(X, eval_gradient=True)[1], central_differences(kernel, X), atol=1e-6)
+
+
 @settings(max_examples=15, derandomize=True, deadline=None)
 @given(st.integers(0, 1000), st.integers(1, 4), st.floats(0.1, 5.0))
 def test_forward_and_reverse_mode_agree_to_rounding(seed, photons, bandwidth):
@@ -89,9 +100,10 @@ def test_a_fixed_kernel_gives_the_textbook_posterior():
 def test_a_fast_sine_is_fitted_as_well_as_by_rbf():
     x = np.random.default_rng(0).uniform(-1, 1, (300, 1))
     y = np.sin(12 * x[:, 0]) + 0.1 * rows(300, 1, seed=1)[:, 0]
-    ours, theirs = (
+    inner = kernel_of(AdaptiveLinearOpticsFeatureMap(1))
+    ours, theirs = (  # from their default widths, each ends at pure noise for some samples
         regression(kernel, x[:100], y[:100]).score(x[100:], y[100:])
-        for kernel in (GaussianProcessKernel(kernel_of(AdaptiveLinearOpticsFeatureMap(1))), RBF())
+        for kernel in (GaussianProcessKernel(inner, 2.0), RBF(0.35))
     )
     assert ours > theirs - 0.03 > 0.9
 
@@ -135,7 +147,7 @@ def test_an_unseeded_estimate_stays_the_same_within_one_fit():
     [
         kernel_of(shots=10),
         kernel_of(backend="gurvits"),
-        kernel_of(CASES["one measurement"].feature_map()),
+        kernel_of(KINDS["custom"]()),
     ],
 )
 def test_a_bandwidth_that_cannot_safely_be_fitted_is_fixed(inner):

@@ -19,6 +19,7 @@ from qml_adaptive_lo import (
 )
 from qml_adaptive_lo._engine import plan
 from qml_adaptive_lo.backends import NativeBackend
+from qml_adaptive_lo.kernels.losses import MarginalLikelihoodLoss
 from qml_adaptive_lo.testing import CASES
 
 X, LABELS = rows(18), np.arange(18) % 3
@@ -70,7 +71,7 @@ def test_rows_that_the_loss_ignores_change_nothing(route, felt):
 
 @pytest.mark.parametrize(
     ("loss", "labels"),
-    [(SVMLoss(), LABELS), (SVMLoss(C=3), LABELS > 0), (AlignmentLoss(), X[:, 0])],
+    [(SVMLoss(), LABELS), (SVMLoss(C=3), LABELS > 0), (AlignmentLoss(), X[:, 0]), (MarginalLikelihoodLoss(), X[:, 0] + LABELS / 4), (MarginalLikelihoodLoss(), X[:, 0])],
 )
 def test_each_loss_has_the_right_gradient(loss, labels):
     kernel = kernel_of()
@@ -146,16 +147,14 @@ def test_training_finds_the_two_real_features_among_ten():
     ("kernel", "labels", "loss", "message"),
     [
         (kernel_of(shots=10), LABELS, None, "shots=None"),
-        (
-            kernel_of(CASES["one measurement"].feature_map()),
-            LABELS,
-            None,
-            "AdaptiveLinearOpticsFeatureMap",
-        ),
+        (kernel_of(CASES["one measurement"].feature_map()), LABELS, None, "nothing to train"),
+        (kernel_of(small_map(frozen="*")), LABELS, None, "all frozen"),
         (kernel_of(), LABELS[:5], None, "5 entries for 18 rows"),
         (kernel_of(), LABELS * 0, None, "two different values"),
-        (kernel_of(), X[:, 0], None, "continuous"),
-        (kernel_of(), X[:, 0].astype(object), None, "continuous"),
+        (kernel_of(), X[:, 0], SVMLoss(), "continuous"),
+        (kernel_of(), X[:, 0].astype(object), SVMLoss(), "continuous"),
+        (kernel_of(), LABELS.astype(str), MarginalLikelihoodLoss(), "needs a real target"),
+        (kernel_of(), LABELS, "svc_loss", "loss must be"),
         (kernel_of(), LABELS, SVCLoss(), "SVMLoss"),
     ],
 )
