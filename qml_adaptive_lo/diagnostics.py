@@ -8,6 +8,7 @@ from scipy.linalg import eigh, eigvalsh
 from scipy.spatial.distance import pdist, squareform
 
 from ._checks import as_gram, as_positive, as_reals
+from ._engine import readout
 from ._runtime.limits import check_eigenproblem, eigenproblem
 from ._types import RealArray
 from .feature_maps import FeatureMap
@@ -17,6 +18,7 @@ from .kernels.cost import outcome_probabilities
 from .kernels.losses import checked_kernel
 from .kernels.objectives import encode_labels, least_on_grid, misalignment
 from .kernels.usefulness import quietly
+from .optics.noise import Noise
 
 __all__ = [
     "Concentration",
@@ -85,6 +87,7 @@ def diagnose(kernel: PhotonicKernel, X: ArrayLike, y: ArrayLike) -> Diagnosis:
         ours = kernel.evaluate(rows)
     scaled = kernel.feature_map.standardized(rows)
     rbf = np.exp(-_scaled_distances(scaled))
+    noise = getattr(kernel, "noise", None)
     means, spreads = zip(concentration(ours), concentration(rbf), strict=True)
     return Diagnosis(
         (alignment(ours, y), alignment(rbf, y)),
@@ -92,7 +95,7 @@ def diagnose(kernel: PhotonicKernel, X: ArrayLike, y: ArrayLike) -> Diagnosis:
         spreads,
         (effective_dimension(ours), effective_dimension(rbf)),
         geometric_difference(ours, closest_rbf(ours, scaled)),
-        float(heralding_probabilities(kernel.feature_map, rows).min()),
+        float(heralding_probabilities(kernel.feature_map, rows, noise).min()),
     )
 
 
@@ -203,9 +206,26 @@ def closest_rbf(
     return np.exp(-(2.0 ** least_on_grid(gap, _OCTAVES, tolerance=0.05)) * distances)
 
 
-def heralding_probabilities(feature_map: FeatureMap, X: ArrayLike) -> RealArray:
-    """Return Pr[p] for each row. A device discards all other runs."""
-    return outcome_probabilities(feature_map, checked_map(feature_map).checked_rows(X, "X"))
+def heralding_probabilities(
+    feature_map: FeatureMap, X: ArrayLike, noise: Noise | None = None
+) -> RealArray:
+    """Return for each row the chance Pr[p] that its outcome is reported, under any `noise`.
+
+    A device discards all other runs.
+    """
+    rows = checked_map(feature_map).checked_rows(X, "X")
+    if (noise := feature_map.noise_in_force(noise)) is None:
+        return outcome_probabilities(feature_map, rows)
+    shapes, found = feature_map.shapes(rows, "X", noise), np.zeros(len(rows))
+    work = feature_map.work(shapes)
+    for each, count in shapes.items():
+        for shape in each:
+            work += count * readout.outcome_work(shape, noise.device)
+    work.check(f"Pr[p] for {len(rows)} noisy rows", "Use fewer rows or photons.")
+    for batch in feature_map.branches(rows, "X", noise):
+        for branches in batch.branches:
+            found[batch.rows] += readout.outcome_probabilities(branches, noise.device)[0]
+    return found
 
 
 def _scaled_distances(rows: RealArray) -> RealArray:

@@ -19,6 +19,10 @@ from .stretching import bandwidth_derivatives
 from .usefulness import quietly
 
 _BOUNDS = (1e-3, 1e2)  # from a linear model to one that resolves a hundredth of the data's spread
+# The repair raises the weak eigenvalues to the noise level, and leaves the next ones alone. The
+# marginal likelihood would take that floor for the targets' own noise, and fit those directions
+# too closely. So the same rise is added once more, to all directions.
+_NOISE_TERMS = 2
 
 
 class GaussianProcessKernel(Kernel):
@@ -29,8 +33,8 @@ class GaussianProcessKernel(Kernel):
     ``ConstantKernel`` and ``WhiteKernel`` in the same way. As with ``RBF``, a search that starts
     too wide can take a fast signal for noise: then start higher, or set ``n_restarts_optimizer``.
 
-    With shots or noise, `enforce_psd` raises the diagonal of the training matrix. The prior
-    variance of every later row is raised as far, so predicted deviations allow for that noise.
+    With shots or noise, `enforce_psd` raises the diagonal of the training matrix by up to e. The
+    prior variance of every row is then 1 + 2 e, so predicted deviations allow for that noise.
 
     Parameters
     ----------
@@ -133,7 +137,7 @@ class GaussianProcessKernel(Kernel):
             matrix = kernel.evaluate(rows)
         if training:
             self._training_checksum = checksum
-            self._prior_variance = float(matrix.diagonal().max(initial=1.0))
+            self._prior_variance = 1 + _NOISE_TERMS * float(matrix.diagonal().max(initial=1.0) - 1)
         np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), self._prior_variance))
         return matrix
 

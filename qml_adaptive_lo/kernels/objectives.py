@@ -137,6 +137,8 @@ def negative_log_likelihood(targets: RealArray, matrix: RealArray) -> tuple[floa
 
 def least_on_grid(function: Callable[[float], float], grid: RealArray, tolerance: float) -> float:
     """Return where a function is least: find the best point of a grid, then search beside it."""
-    best = int(np.argmin([function(point) for point in grid]))
+    values = [function(point) for point in grid]
+    best = int(np.argmin(values))
     around = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
-    return float(minimize_scalar(function, bounds=around, options={"xatol": tolerance}).x)
+    found = minimize_scalar(function, bounds=around, options={"xatol": tolerance})
+    return float(found.x if found.fun < values[best] else grid[best])  # it never tries the ends

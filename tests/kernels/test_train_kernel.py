@@ -89,7 +89,9 @@ def test_the_svm_solver_is_cut_short_on_a_matrix_of_low_rank(monkeypatch):
     np.testing.assert_allclose(found, abs(dual).sum() - dual @ matrix[support] @ dual / 2, 1e-4)
 
 
-@pytest.mark.parametrize("form", [lambda v: v, lambda v: np.array(["p", "q"])[v], np.eye(2).__getitem__])
+@pytest.mark.parametrize(
+    "form", [lambda v: v, lambda v: np.array(["p", "q"])[v], np.eye(2).__getitem__]
+)
 def test_validation_stops_early_and_keeps_the_best_weights(form):
     optimizer = GradientOptimizer(validation=(HELD, form(TRUTH)), patience=3)
     trained = train_kernel(kernel_of(), X, form(y), optimizer=optimizer)
@@ -145,7 +147,7 @@ def test_shots_get_a_short_refusal_that_names_spsa_and_spsa_trains():
     runs = []
     for _ in range(2):
         algorithm_globals.random_seed = 0
-        runs.append(train_kernel(kernel, X, y, SVMLoss(batch_size=20, seed=None), spsa(40)))
+        runs.append(train_kernel(kernel, X, y, optimizer=spsa(40)))
     algorithm_globals.random_seed = None
     curve = runs[0].loss_curve_
     assert curve == runs[1].loss_curve_ and np.mean(curve[-20:]) < np.mean(curve[:20])
@@ -168,7 +170,9 @@ def test_qiskits_own_loss_leaves_the_given_kernel_unchanged():
     [
         train_kernel,
         lambda *args: train_kernel(*args, optimizer=spsa(1000)),
-        lambda kernel, *data: QuantumKernelTrainer(kernel, SVMLoss(), GradientOptimizer()).fit(*data),
+        lambda kernel, *data: QuantumKernelTrainer(kernel, SVMLoss(), GradientOptimizer()).fit(
+            *data
+        ),
     ],
 )
 def test_all_steps_are_refused_together(train):

@@ -71,7 +71,13 @@ def test_rows_that_the_loss_ignores_change_nothing(route, felt):
 
 @pytest.mark.parametrize(
     ("loss", "labels"),
-    [(SVMLoss(), LABELS), (SVMLoss(C=3), LABELS > 0), (AlignmentLoss(), X[:, 0]), (MarginalLikelihoodLoss(), X[:, 0] + LABELS / 4), (MarginalLikelihoodLoss(), X[:, 0])],
+    [
+        (SVMLoss(), LABELS),
+        (SVMLoss(C=3), LABELS > 0),
+        (AlignmentLoss(), X[:, 0]),
+        (MarginalLikelihoodLoss(), X[:, 0] + LABELS / 4),
+        (MarginalLikelihoodLoss(), X[:, 0]),
+    ],
 )
 def test_each_loss_has_the_right_gradient(loss, labels):
     kernel = kernel_of()

@@ -42,10 +42,9 @@ def test_classifiers_equal_the_precomputed_svm(model):
 
 
 def test_qsvr_equals_the_precomputed_svm():
-    expected = SVR(kernel="precomputed").fit(TRAINING, X[:, 0]).predict(TESTING)
-    assert_close(
-        QSVR(quantum_kernel=kernel_of()).fit(X, X[:, 0]).predict(TEST), expected, atol=1e-6
-    )
+    expected = SVR(kernel="precomputed", tol=1e-9).fit(TRAINING, X[:, 0]).predict(TESTING)
+    found = QSVR(quantum_kernel=kernel_of(), tol=1e-9).fit(X, X[:, 0]).predict(TEST)
+    assert_close(found, expected, atol=1e-6)
 
 
 def test_algorithms_4_and_5_with_shots():
