@@ -1,10 +1,11 @@
 """Unbiased draws of an amplitude: Gurvits' estimator, with Aaronson and Hance's roots of unity.
 
-Draw w_j from the (s_j + 1)-th roots of unity and put y = W (sqrt(s) w). Then
+For the input t and the output s, draw w_j from the (t_j + 1)-th roots of unity and put
+y = W (sqrt(t) w). Then
 
-    <t|W|s> = E[ sqrt(s! / (s^s t!)) prod_j w_j prod_i y_i^(t_i) ]
+    <s|W|t> = E[ sqrt(t! / (t^t s!)) prod_j w_j prod_i y_i^(s_i) ]
 
-If W has norm at most 1, no draw exceeds sqrt(s! t^t / (s^s t!)) in modulus (Lemma 3).
+If W has norm at most 1, no draw exceeds sqrt(t! s^s / (t^t s!)) in modulus (Lemma 3).
 """
 
 import math
@@ -15,36 +16,51 @@ from .._types import ComplexArray, Counts, IntArray, RealArray
 from .fock import log_factorial
 from .jit import compiled
 
+DRAW_MULTIPLE = 256  # draws come in batches of a multiple of this many
 _BATCH_ENTRIES = 2**16  # roots drawn at once, so that a batch stays in the second-level cache
-_SIGNS = 1.0 - 2.0 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
+_SIGNS = 1.0 - 2.0 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)  # of each byte
+# Measured on one core with AVX-512, for one draw: itself, each mode, and each entry of the matrix.
+_DRAW_SECONDS, _MODE_SECONDS, _ENTRY_SECONDS = 2e-8, 1.2e-9, 5e-11
+_BUNCHED_MODE_SECONDS = 6e-9  # more, for a root that is not a sign
 
 
-def draw_seconds(size: int) -> float:
-    """Estimate the time of one draw on this many occupied modes."""
-    return 2e-8 + size * (1.2e-9 + 5e-11 * size)
+def draw_seconds(size: int, bunched: int = 0) -> float:
+    """Estimate the time of one draw on this many occupied modes, of which some are `bunched`."""
+    entries = size * (size + bunched)
+    modes = size * _MODE_SECONDS + bunched * _BUNCHED_MODE_SECONDS
+    return _DRAW_SECONDS + modes + entries * _ENTRY_SECONDS
 
 
 class AmplitudeDraws:
-    """Draws for the amplitude of `matrix` from `input_state` to `output_state`."""
+    """Draws for the amplitude of `matrix` from `input_state` to `output_state`.
+
+    Attributes
+    ----------
+    bound : float
+        The largest modulus of a draw.
+    seconds : float
+        The estimated time of a draw.
+    """
 
     def __init__(self, matrix: ComplexArray, input_state: Counts, output_state: Counts) -> None:
-        s, t = np.array(input_state), np.array(output_state)
-        if _log_ratio(t) < _log_ratio(s):  # transposing keeps the amplitude, and lowers the bound
-            matrix, s, t = matrix.T, t, s
-        self.bound = math.exp((_log_ratio(s) - _log_ratio(t)) / 2)
-        self.seconds = draw_seconds(int(np.count_nonzero(s) + np.count_nonzero(t)) // 2)
+        t, s = np.array(input_state), np.array(output_state)
+        if _log_ratio(s) < _log_ratio(t):  # transposing keeps the amplitude, and lowers the bound
+            matrix, t, s = matrix.T, s, t
+        self.bound = math.exp((_log_ratio(t) - _log_ratio(s)) / 2)
+        self.seconds = draw_seconds(int((t > 0).sum() + (s > 0).sum()) // 2, int((t > 1).sum()))
         # The constant is shared between the factors, so that no partial product overflows.
-        share = math.exp((_log_ratio(s) - log_factorial(t[t > 1])) / (2 * max(1, t.sum())))
-        scaled = (matrix * np.sqrt(s) * share)[t > 0]
+        share = math.exp((_log_ratio(t) - log_factorial(s[s > 1])) / (2 * max(1, s.sum())))
+        scaled = (matrix * np.sqrt(t) * share)[s > 0]
         # Most roots are signs. A real matrix product takes half the time of a complex one.
-        wide = np.hstack([scaled[:, s == 1], scaled[:, s > 1], 1j * scaled[:, s > 1]])
+        wide = np.hstack([scaled[:, t == 1], scaled[:, t > 1], 1j * scaled[:, t > 1]])
         self._matrix = np.vstack([wide.real, wide.imag])
-        self._singles, self._powers = int((s == 1).sum()), t[t > 0]
-        self._roots = [np.exp(2j * np.pi * np.arange(c + 1) / (c + 1)) for c in s[s > 1]]
+        self._singles, self._powers = int((t == 1).sum()), s[s > 0]
+        self._roots = [np.exp(2j * np.pi * np.arange(c + 1) / (c + 1)) for c in t[t > 1]]
 
     def draw(self, rng: np.random.Generator, most: int) -> RealArray:
-        """Return a batch of draws, as real and imaginary rows. `most` is a multiple of 256."""
-        count = min(most, max(1, _BATCH_ENTRIES // 256 // (len(self._powers) + 2)) * 256)
+        """Return up to `most` draws, a multiple of `DRAW_MULTIPLE`, as real and imaginary rows."""
+        batches = max(1, _BATCH_ENTRIES // DRAW_MULTIPLE // (len(self._powers) + 2))
+        count = min(most, batches * DRAW_MULTIPLE)
         bits = rng.bit_generator.random_raw((self._singles, count // 64)).view(np.uint8)
         roots = _SIGNS.take(bits, axis=0).reshape(self._singles, count)
         values = np.zeros((2, count))
@@ -56,9 +72,18 @@ class AmplitudeDraws:
         _multiply_rows(self._matrix @ roots, self._powers, values[0], values[1])
         return values
 
+    def block_means(self, blocks: int, draws: int, rng: np.random.Generator) -> ComplexArray:
+        """Return `blocks` means of `draws` draws each. Their product is as `most` is in `draw`."""
+        batches, missing = [], blocks * draws
+        while missing:
+            batches.append(self.draw(rng, missing))
+            missing -= batches[-1].shape[1]
+        real, imag = np.hstack(batches).reshape(2, blocks, draws).mean(axis=2)
+        return real + 1j * imag
+
 
 def _log_ratio(counts: IntArray) -> float:
-    """Return log(s! / s^s)."""
+    """Return log(t! / t^t) for the counts t."""
     bunched = counts[counts > 1]
     return log_factorial(bunched) - float(bunched @ np.log(bunched))
 

@@ -6,26 +6,44 @@ draws grows as 1 / (Pr[p] Pr[q]), as the runs of a device do.
 """
 
 import math
+import operator
+import zlib
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from .._checks import as_positive
 from .._engine.branches import Branches, BranchShape
-from .._engine.routes import Cost, Estimate, Route, seeded_rng
-from .._numerics.gurvits import draw_seconds
+from .._engine.routes import Cost, Estimate, Route
+from .._numerics import sign_blocks
+from .._numerics.fock import log_factorial
+from .._numerics.gurvits import AmplitudeDraws, draw_seconds
 from .._runtime.limits import TooLargeError, settings
-from .._types import RealArray
-from ..optics.estimation import Amplitude, draws_needed, estimate_amplitude, square_radius
+from .._types import ComplexArray, IntArray, RealArray
+from ..optics.estimation import Amplitude, Blocks, block_draws_needed, estimate_by_blocks
 from ..optics.probabilities import branch_probabilities, probability_seconds
-from ..optics.static import overlap_circuit
 from .base import Backend
 
 _EXACT_SECONDS = 1.0  # a Pr[p] that would take longer is estimated too
 _ROW_SHARE = 0.1  # of the accuracy and of the risk, for each estimated Pr[p]
+# Each pair of photons in one mode about doubles the variance of signs. Past this many pairs, roots
+# of unity are faster, though they cannot come in blocks that cancel.
+_MOST_PAIRS_FOR_SIGNS = 3
+
+# For the cost, measured on the built-in map.
+_USUAL_ENTRY = 0.25
+_SIGN_VARIANCE = 0.025  # of a draw
+_RARE_SIGN_VARIANCE = 0.075  # times the fourth root of Pr[p] Pr[q], where that is less
+_ROOT_VARIANCE = 0.25  # times the square root of Pr[p] Pr[q]
+_SIGN_SET_UP_DRAWS, _ROOT_SET_UP_DRAWS = 25_000, 4_000  # take as long as setting a pair up
+_FASTEST_DRAW_SECONDS = 6e-9  # so that Python's share of a small pair is counted
+_ENTRY_BYTES = 100.0  # for each entry of a pair's matrix
+_LEAST_PRODUCT = 1e-100  # of two probabilities; keeps the cost of an impossible outcome finite
 
 
 class GurvitsBackend(Backend):
@@ -39,7 +57,8 @@ class GurvitsBackend(Backend):
     accuracy : float
         The most by which an entry may miss, before `enforce_psd` moves it.
     confidence : float
-        The least probability with which each entry is that accurate.
+        The least probability with which each entry is that accurate. It rests on Student's interval
+        over independent blocks of draws, with a margin. That is tested, but not proven.
 
     Examples
     --------
@@ -56,77 +75,172 @@ class GurvitsBackend(Backend):
         self.confidence = confidence
 
     def routes(self, shots: int | None, seed: int) -> Sequence[Route]:
-        """Return the one route."""
+        """Return a route for each kind of draw. The planner takes signs wherever it can."""
         if shots is not None:
             raise ValueError(
                 f'shots={shots} does not apply to backend="gurvits", which simulates no device. '
                 "Set shots=None, and give GurvitsBackend(accuracy=...)."
             )
         risk = 1 - as_positive(self.confidence, "confidence", below=1)
-        return [_GurvitsRoute(as_positive(self.accuracy, "accuracy", below=1), risk, seed)]
+        accuracy = as_positive(self.accuracy, "accuracy", below=1)
+        return [_SignRoute(accuracy, risk, seed), _RootRoute(accuracy, risk, seed)]
+
+
+class _Ports(NamedTuple):
+    """One branch's share of the static circuit, with one column for each occupied input."""
+
+    measured: ComplexArray  # the rows of the detectors that count a photon or more
+    unmeasured: ComplexArray
+    photons: IntArray  # in each of those inputs
+    counts: IntArray  # in each of those detectors
+    checksum: int
 
 
 @dataclass(frozen=True)
 class _GurvitsRoute(Route):
+    """Estimate the amplitude of each pair's static circuit. Subclasses say how it is drawn."""
+
     accuracy: float
     risk: float
     seed: int
 
     name = "gurvits"
     exact = False
+    rare_remedy = "Choose a likelier outcome."
+    cost_remedy = "Use fewer rows, or ask for less accuracy with GurvitsBackend(accuracy=...)."
+
+    @abstractmethod
+    def usual_draws(self, product: float, radius: float) -> float:
+        """Guess a pair's time, as a number of draws, at Pr[p] Pr[q] = `product`."""
+
+    @abstractmethod
+    def draw_seconds(self, pattern: IntArray) -> float:
+        """Estimate the time of a draw, for the photons in each input of the static circuit."""
+
+    @abstractmethod
+    def blocks(self, matrix: ComplexArray, entering: IntArray, leaving: IntArray) -> Blocks:
+        """Return the draws for an amplitude between occupied ports."""
 
     def cost(self, shape: BranchShape) -> Cost:
         """Count the draws for an outcome that is certain; `effort` scales them."""
-        size, setup = shape.num_modes + shape.num_measurements, 3e-4 + 2e-9 * shape.num_modes**3
-        pair = setup + self._typical_draws(1.0) * draw_seconds(
-            shape.num_photons + shape.num_detected
-        )
-        return Cost(min(probability_seconds(shape), _EXACT_SECONDS), pair, 24, 100.0 * size**2)
+        pattern = np.array([count for count in shape.input_state + shape.outcome if count], int)
+        pair = self._pair_draws(1.0) * self.draw_seconds(pattern)
+        row = min(probability_seconds(shape), _EXACT_SECONDS)
+        return Cost(row, pair, 3 * 8, _ENTRY_BYTES * len(pattern) ** 2)
 
     def effort(self, left_probability: float, right_probability: float) -> float:
-        return self._typical_draws(left_probability * right_probability) / self._typical_draws(1.0)
+        return self._pair_draws(left_probability * right_probability) / self._pair_draws(1.0)
 
     def prepare(self, branches: Branches) -> RealArray:
         """Return Pr[p] for each branch, with its standard error and its radius."""
         with suppress(TooLargeError), settings(max_seconds=_EXACT_SECONDS * len(branches)):
             return np.outer(branch_probabilities(branches), [1.0, 0.0, 0.0])
-
-        def enough(modulus: float, radius: float) -> bool:
-            return radius <= _ROW_SHARE * self.accuracy * modulus
-
-        rows = (branches[i : i + 1] for i in range(len(branches)))
-        return np.array([self._estimate(row, row, enough, _ROW_SHARE) for row in rows])
+        relative = partial(operator.mul, _ROW_SHARE * self.accuracy)
+        return np.array(
+            [self._estimate(row, row, relative, _ROW_SHARE) for row in _ports(branches)]
+        )
 
     def aligned_overlaps(self, left: Branches, right: Branches) -> Estimate:
-        """Square Pr[p]. Only exact routes are asked about two different batches."""
+        """Square Pr[p]. Only routes that take all outcomes are asked about two batches."""
         value, error, _ = left.prepared.T
         return Estimate(value**2, 2 * value * error, np.zeros(len(left)))
 
     def overlaps(self, left: Branches, right: Branches) -> Estimate:
-        result = np.zeros((3, len(left), len(right)))
-        for i, j in np.ndindex(len(left), len(right)):
-            (ours, _, our_radius), (theirs, _, their_radius) = left.prepared[i], right.prepared[j]
-            share = self.accuracy - our_radius / ours - their_radius / theirs
-            allowed = share * (ours - our_radius) * (theirs - their_radius)
-            enough = partial(_square_is_within, allowed)
-            found = self._estimate(left[i : i + 1], right[j : j + 1], enough, 1 - 2 * _ROW_SHARE)
-            result[:2, i, j] = found.modulus**2, found.square_error
+        """Estimate each pair, or for a batch against itself those above the diagonal."""
+        result, bras, kets = np.zeros((3, len(left), len(right))), _ports(left), _ports(right)
+        for i, (ours, _, our_radius) in enumerate(left.prepared.tolist()):
+            for j, (theirs, _, their_radius) in enumerate(right.prepared.tolist()):
+                if left is right and j <= i:
+                    continue
+                accuracy = self.accuracy - our_radius / ours - their_radius / theirs
+                product = (ours - our_radius) * (theirs - their_radius)
+                tolerance = partial(_tolerance, accuracy, product)
+                found = self._estimate(bras[i], kets[j], tolerance, 1 - 2 * _ROW_SHARE)
+                result[:2, i, j] = found.modulus**2, found.square_error
         return Estimate(*result)
 
     def _estimate(
-        self, left: Branches, right: Branches, enough: Callable[[float, float], bool], share: float
+        self, left: _Ports, right: _Ports, tolerance: Callable[[float], float], share: float
     ) -> Amplitude:
-        rng = seeded_rng(self.seed, left.columns, right.columns)
+        """Estimate <psi_p|psi_q> from the occupied part of `overlap_circuit`."""
+        leaving = np.concatenate([left.photons, right.counts])
+        entering = np.concatenate([right.photons, left.counts])
+        rows, columns = len(left.photons), len(right.photons)
+        matrix = np.zeros((len(leaving), len(entering)), dtype=np.complex128)
+        matrix[:rows, :columns] = left.unmeasured.conj().T @ right.unmeasured
+        matrix[:rows, columns:], matrix[rows:, :columns] = left.measured.conj().T, right.measured
+        rng = np.random.default_rng([self.seed, left.checksum, right.checksum])
         remedy = f"Raise accuracy={self.accuracy}, or choose a likelier outcome."
-        return estimate_amplitude(
-            overlap_circuit(left, right), enough, share * self.risk, rng, remedy
+        blocks = self.blocks(matrix, entering, leaving)
+        return estimate_by_blocks(blocks, tolerance, share * self.risk, rng, remedy)
+
+    def _pair_draws(self, product: float) -> float:
+        """Return `usual_draws` at the radius that a usual entry needs."""
+        product = max(product, _LEAST_PRODUCT)
+        radius = _tolerance(self.accuracy, product, math.sqrt(_USUAL_ENTRY * product))
+        return self.usual_draws(product, radius)
+
+
+class _SignRoute(_GurvitsRoute):
+    """A sign for each photon, in blocks that cancel most of the variance."""
+
+    def usual_draws(self, product: float, radius: float) -> float:
+        variance = min(_SIGN_VARIANCE, _RARE_SIGN_VARIANCE * product**0.25)
+        return _SIGN_SET_UP_DRAWS + block_draws_needed(variance, 1.0, self.risk, radius)
+
+    def draw_seconds(self, pattern: IntArray) -> float:
+        if _count_pairs(pattern) > _MOST_PAIRS_FOR_SIGNS:
+            return math.inf
+        return max(sign_blocks.block_draw_seconds(int(pattern.sum())), _FASTEST_DRAW_SECONDS)
+
+    def blocks(self, matrix: ComplexArray, entering: IntArray, leaving: IntArray) -> Blocks:
+        bound, size = 1.0, int(entering.sum())
+        if matrix.shape != (size, size):  # photons share a port
+            scale = math.exp(-(log_factorial(entering) + log_factorial(leaving)) / 2)
+            matrix = matrix.repeat(leaving, axis=0).repeat(entering, axis=1) * scale ** (1 / size)
+            # The row sums have a squared norm of at most sum(t^2), which bounds their product.
+            bound = scale * math.exp(_count_pairs(entering) + leaving @ np.log(leaving) / 2)
+        seconds, longest = sign_blocks.block_draw_seconds(size), 4 ** sign_blocks.field_bits(size)
+        return Blocks(partial(sign_blocks.block_means, matrix), bound, seconds, longest)
+
+
+class _RootRoute(_GurvitsRoute):
+    """A root of unity for each occupied mode, drawn independently."""
+
+    def usual_draws(self, product: float, radius: float) -> float:
+        variance = _ROOT_VARIANCE * math.sqrt(product)
+        return _ROOT_SET_UP_DRAWS + block_draws_needed(variance, 1.0, self.risk, radius)
+
+    def draw_seconds(self, pattern: IntArray) -> float:
+        return draw_seconds(len(pattern), int((pattern > 1).sum()))
+
+    def blocks(self, matrix: ComplexArray, entering: IntArray, leaving: IntArray) -> Blocks:
+        draws = AmplitudeDraws(matrix, tuple(entering), tuple(leaving))
+        return Blocks(draws.block_means, draws.bound, draws.seconds, math.inf)
+
+
+def _ports(branches: Branches) -> list[_Ports]:
+    shape, outcome = branches.shape, np.array(branches.shape.outcome, dtype=int)
+    modes = np.array(shape.photon_modes, dtype=int)
+    _, first, photons = np.unique(modes, return_index=True, return_counts=True)
+    detectors = np.flatnonzero(outcome)
+    return [
+        _Ports(
+            u[detectors], u[len(outcome) :], photons, outcome[detectors], zlib.crc32(u.tobytes())
         )
-
-    def _typical_draws(self, product: float) -> float:
-        """Guess the draws at Pr[p] Pr[q] = `product`, for a usual entry and variance."""
-        enough = partial(_square_is_within, self.accuracy * product, math.sqrt(0.2 * product))
-        return draws_needed(0.1 * math.sqrt(product), 1.0, self.risk, enough)
+        for u in branches.columns.take(first, axis=2)
+    ]
 
 
-def _square_is_within(allowed: float, modulus: float, radius: float) -> bool:
-    return square_radius(modulus, radius) <= allowed
+def _count_pairs(counts: IntArray) -> int:
+    """Count the pairs of photons that share a mode."""
+    return int(counts @ (counts - 1)) // 2
+
+
+def _tolerance(accuracy: float, product: float, modulus: float) -> float:
+    """Return the r at which Eq. 46's error, r (2 modulus + r), is `accuracy` times `product`.
+
+    `product` is Pr[p] Pr[q]. No inner product exceeds its root, whatever a noisy `modulus` says.
+    """
+    modulus, allowed = min(modulus, math.sqrt(product)), accuracy * product
+    return allowed / (modulus + math.sqrt(modulus**2 + allowed))
