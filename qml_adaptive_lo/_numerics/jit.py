@@ -7,21 +7,18 @@ import numba
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# Only Python and compiled code call these functions, so compiling a C entry point would be wasted.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
 
 def compiled(function: F) -> F:
     """Compile on first use, release the GIL, and keep the machine code for later processes."""
     try:
-        return numba.njit(function, nogil=True, cache=True, error_model="numpy")
+        return numba.njit(function, cache=True, **_OPTIONS)
     except RuntimeError:  # neither the package's folder nor the user's cache can be written
-        return numba.njit(function, nogil=True, error_model="numpy")
+        return numba.njit(function, **_OPTIONS)
 
 
 def inner(function: F) -> F:
     """Compile a function that only compiled code calls, and merge it into its callers."""
-    return numba.njit(
-        function,
-        error_model="numpy",
-        forceinline=True,
-        no_cpython_wrapper=True,
-        no_cfunc_wrapper=True,
-    )
+    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
