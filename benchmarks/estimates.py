@@ -100,7 +100,10 @@ def long_calls():
     yield "`train_kernel`, 500 rows", training(500)
     yield "Classifier, 20,000 rows", classifier(20_000, 8, 3)
     yield "Network, backward on 20,000 rows", network(20_000, 10)
-    yield "Probabilities, 20,000 rows at 7 photons", features(20_000, "probabilities", num_photons=7)
+    yield (
+        "Probabilities, 20,000 rows at 7 photons",
+        features(20_000, "probabilities", num_photons=7),
+    )
     yield "Noisy one-body matrices, 100,000 rows", features(100_000, "one_body", LAB)
     yield "Projected fidelities, 700 rows", projected(700, "fidelity")
     yield "Nystroem, 100,000 rows", nystroem(100_000, 400)
@@ -162,7 +165,10 @@ def main():
     refusals = ((label, *refusal(call)[:2]) for label, call in huge_calls())
     print_table(
         ["Refused call", "Time", "Peak memory"],
-        ((label, duration(seconds), f"{figure(peak / 1e6)} MB") for label, seconds, peak in refusals),
+        (
+            (label, duration(seconds), f"{figure(peak / 1e6)} MB")
+            for label, seconds, peak in refusals
+        ),
     )
 
 

@@ -13,12 +13,14 @@ COLUMN_ENTRY = 1e-9  # to pack one entry of the columns
 # The state route, for each pair.
 VECTOR_PAIR = 5e-10
 VECTOR_AMPLITUDE = 5e-11
+VECTOR_CALL = 7e-6  # Python's share of one call, for all of its pairs
 
 # The permanent route, for each pair.
 GLYNN_PAIR = 4e-9
 GLYNN_FACTOR = 8.5e-11  # one factor of one term of the sum
 GLYNN_START = 1.3e-10  # one entry of the matrix, at each node
 GLYNN_FILL = 6e-11  # one product that goes into the matrix
+GLYNN_CALL = 3e-5
 
 # Whole calls.
 ENTRY_SECONDS = 1.5e-9  # to normalise and store one entry of a matrix

@@ -23,7 +23,6 @@ from .routes import AMPLITUDE_FLOOR, Cost, Route, VectorRoute
 _PERMANENT_FLOOR = 1e-5
 _UNDERFLOW = 1e-100
 _KEPT_LADDER = 2**20  # entries of 4 bytes, in each of the builders that are kept
-_PAIR_SUM_SECONDS = 8e-5  # Python's share of one sum
 MOST_PHOTONS = 150  # past this, factorials overflow
 
 
@@ -190,4 +189,4 @@ def _permanent_cost(shape: BranchShape) -> Cost:
     )
     nodes = 48 * _patterns(shape) * (shape.num_measurements + 1)
     row = 5 * modes * photons * costs.COLUMN_ENTRY  # scaled, checked, and packed three times
-    return Cost(row, pair, 16 * modes * photons, nodes, _PAIR_SUM_SECONDS)
+    return Cost(row, pair, 16 * modes * photons, nodes, costs.GLYNN_CALL)

@@ -26,7 +26,7 @@ class Cost(NamedTuple):
     pair_seconds: float  # for one overlap
     row_bytes: float = 0.0  # what one prepared branch holds
     workspace_bytes: float = 0.0  # what a call needs besides
-    batch_seconds: float = 3e-5  # Python's share of the work on one batch
+    batch_seconds: float = 3e-5  # Python's share of one call of `overlaps`
 
 
 class Estimate(NamedTuple):
@@ -195,7 +195,7 @@ class VectorRoute(Route):
         """Add the cost of holding and multiplying states to that of preparing them."""
         dimension = float(min(shape.dimension, 10**150))
         pair_seconds = costs.VECTOR_PAIR + costs.VECTOR_AMPLITUDE * dimension
-        return Cost(row_seconds, pair_seconds, 16 * dimension, workspace_bytes)
+        return Cost(row_seconds, pair_seconds, 16 * dimension, workspace_bytes, costs.VECTOR_CALL)
 
 
 def as_estimate(result: RealArray | Estimate) -> Estimate:

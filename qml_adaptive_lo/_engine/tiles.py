@@ -17,6 +17,7 @@ from .plan import Plan
 from .prepare import prepare, prepare_rows
 
 _SHARES = 32  # tiles in a small matrix, so that threads finish together
+_SHORTEST_SECONDS = 3e-4  # so that handing tiles out takes little of the time
 _LONGEST_SECONDS = 0.05  # so that Ctrl-C is prompt
 _WORK_PER_CALL = 8  # a tile takes at least this many times the Python that starts it
 
@@ -84,7 +85,7 @@ def _tiles(
     if plan.estimates:
         pair_seconds *= _checked_effort(plan, left, right, pair_seconds * pairs)
     seconds = pair_seconds * pairs
-    shortest = max(plan.tile_seconds, _WORK_PER_CALL * call_seconds)
+    shortest = max(_SHORTEST_SECONDS, plan.tile_seconds, _WORK_PER_CALL * call_seconds)
     length = max(shortest, min(seconds / _SHARES, _LONGEST_SECONDS))
     area = min(length / pair_seconds, plan.tile_rows**2)
     side = math.sqrt(area)

@@ -128,7 +128,7 @@ class PhotonicKernel(Versioned, TrainableKernel, BaseEstimator):
 
     @abstractmethod
     def _work(self, x: RealArray, y: RealArray | None = None, backward: bool = False) -> Work:
-        """Estimate one whole call on checked rows: `evaluate`, or `vjp` and its pull-back."""
+        """Estimate one whole call on checked rows: `evaluate`, or a gradient by the weights."""
 
     def _differentiate(self, x_vec: ArrayLike, objective: Objective) -> tuple[float, RealArray]:
         """Differentiate an objective that leaves K unchanged."""

@@ -187,7 +187,7 @@ class AdaptiveLinearOpticsKernel(PhotonicKernel):
         feature_map, n_jobs = copy.copy(self.feature_map), self.n_jobs  # as they are now
         sides = [rows.copy() for rows in _sides(*self._rows(x_vec, y_vec, merge=False))]
         noise = feature_map.noise_in_force(self.noise)
-        plan, work = self._plan(sides, noise, self._routes(noise), backward=True)
+        plan, work = self._plan(sides, noise, self._routes(noise), (by_rows, by_weights))
         plan.check(work)
         forward_seconds = work.seconds / (1 + costs.BACKWARD_PASSES)
         with job("Kernel matrix", forward_seconds, n_jobs):
@@ -234,9 +234,12 @@ class AdaptiveLinearOpticsKernel(PhotonicKernel):
         sides: Sequence[RealArray],
         noise: Noise | None,
         routes: Sequence[Route],
-        backward: bool = False,
+        backward: tuple[bool, bool] | None = None,
     ) -> tuple[Plan, Work]:
-        """Plan the matrix, and estimate the whole call. Nothing is built, and no size refused."""
+        """Plan the matrix, and estimate the whole call. Nothing is built, and no size refused.
+
+        For a derivative, `backward` says whether it is by the rows, and whether by the weights.
+        """
         feature_map, entries = self.feature_map, len(sides[0]) * len(sides[-1])
         if backward:
             routes = differentiable_routes(routes, self.backend, self.shots)
@@ -248,7 +251,8 @@ class AdaptiveLinearOpticsKernel(PhotonicKernel):
         plan = make_plan(routes, shapes)
         if backward:  # dL/dK and the loss's own arrays are as large as K
             work = (1 + costs.BACKWARD_PASSES) * plan.work + Work(0.0, 24.0 * entries)
-            return plan, work + feature_map.work(both, backward)
+            by_rows, by_weights = backward
+            return plan, work + feature_map.work(both, True, by_rows=by_rows, by_weights=by_weights)
         work = plan.work + feature_map.work(both)
         draws_shots, repairs = self._later_steps(plan)
         if draws_shots:
@@ -259,7 +263,8 @@ class AdaptiveLinearOpticsKernel(PhotonicKernel):
 
     def _work(self, x: RealArray, y: RealArray | None = None, backward: bool = False) -> Work:
         noise = self.feature_map.noise_in_force(self.noise)
-        return self._plan(_sides(x, y), noise, self._routes(noise), backward)[1]
+        by_weights = (False, True) if backward else None
+        return self._plan(_sides(x, y), noise, self._routes(noise), by_weights)[1]
 
     def _later_steps(self, plan: Plan) -> tuple[bool, bool]:
         """Say whether shots are drawn after the matrix, and whether it is then repaired."""

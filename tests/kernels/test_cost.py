@@ -35,7 +35,7 @@ def test_a_job_that_would_be_refused_still_has_a_cost():
     exact = kernel_of(feature_map).cost(rows(20))
     assert not exact.allowed and exact.seconds > 1e6 and exact.device_runs > 210
     fine, rough = (
-        kernel_of(feature_map, backend=GurvitsBackend(a)).cost(rows(20)) for a in (0.01, 0.1)
+        kernel_of(feature_map, backend=GurvitsBackend(a)).cost(rows(20)) for a in (0.002, 0.1)
     )
     assert fine.allowed and fine.seconds > 5 * rough.seconds
 
@@ -48,7 +48,7 @@ def test_all_outcomes_have_no_heralding_cost():
     "kernel",
     [
         kernel_of(AdaptiveLinearOpticsFeatureMap(3072)),
-        kernel_of(small_map(num_modes=400, num_photons=200, outcome=(8,)), backend="gurvits"),
+        kernel_of(small_map(num_modes=400, num_photons=200, outcome=(14,)), backend="gurvits"),
     ],
 )
 def test_the_report_agrees_with_the_refusal(kernel):
