@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from .._numerics.draws import Keys, binomials, row_keys, scrambled
 from .._numerics.generating import Pairs
 from .._types import RealArray
 from .branches import Branches, BranchShape
-from .routes import Cost, Estimate, Route, seeded_rng
+from .routes import Cost, Estimate, Route
 
-DRAW_SECONDS = 8e-8  # for one pair
+DRAW_SECONDS = 1.5e-7  # for one pair
 STREAM_SECONDS = 6e-5  # to seed the draws of one tile
 
 
@@ -32,15 +33,23 @@ def draw_hits(
 ) -> Estimate:
     """Estimate hits per run from `shots` kept runs, which are a share `kept` of all runs.
 
-    The draws are fixed by the seed and the branches, whichever thread asks for them.
+    A pair's draw is fixed by the seed and its two branches. So it does not depend on the order of
+    the rows, on the other rows, or on how a machine cuts the matrix into tiles.
     """
-    outcomes = np.array(left.shape.outcome + right.shape.outcome, dtype=np.int64)
-    rng = seeded_rng(seed, left.columns, right.columns, outcomes)
+    ours, theirs = _keys(left, seed), _keys(right, seed)
+    # A row's overlap with itself is measured apart from any entry, and for each order of outcomes.
+    keys = ours + scrambled(theirs) if rates.ndim == 1 else ours[:, None] + theirs
     rates = np.maximum(rates, 0.0)
     kept = np.maximum(kept, np.maximum(rates, np.finfo(float).tiny * shots))  # despite rounding
-    hits = rng.binomial(shots, rates / kept)
+    hits = binomials(shots, rates / kept, keys)
     rate = binomial_rate(hits, shots)
     return Estimate(kept * hits / shots, kept * np.sqrt(rate * (1 - rate) / shots), shots / kept)
+
+
+def _keys(branches: Branches, seed: int) -> Keys:
+    shape, columns = branches.shape, branches.columns.reshape(len(branches), -1)
+    counts = np.tile(shape.input_state + shape.outcome, (len(columns), 1))
+    return row_keys(np.hstack([counts, columns.real, columns.imag]), seed)
 
 
 @dataclass(frozen=True)

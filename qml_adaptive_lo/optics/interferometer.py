@@ -106,7 +106,7 @@ class AdaptiveInterferometer(StagedCircuit):
         [[0.5, 0.5], [0.5, 0.5]]
         """
         noise = self._noise(noise)
-        return one_body_matrix(self.branch(outcome, noise), noise)
+        return one_body_matrix(self, self._shape(outcome, noise), noise)
 
     def outcome_probability(self, outcome: Sequence[int], noise: Noise | None = None) -> float:
         """Return Pr[p], the probability of an outcome of the adaptive measurements.

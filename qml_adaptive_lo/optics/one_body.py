@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._engine import readout
-from .._engine.branches import Branches
+from .._engine.branches import Branches, BranchShape
 from .._engine.exact import StateRoute
 from .._engine.prepare import RareOutcomeError, reliable_states
 from .._numerics import fock
@@ -12,28 +12,32 @@ from .._runtime.limits import Work, saturate
 from .._runtime.tasks import job
 from .._types import ComplexArray
 from .noise import Noise
-from .stages import alone
+from .stages import StagedCircuit, alone
 
 _PRECISION = 1e-9
 
 
-def one_body_matrix(branch: Branches, noise: Noise | None) -> ComplexArray:
-    """Return the matrix for a batch of one, from the generating function if that keeps its digits.
+def one_body_matrix(
+    circuit: StagedCircuit, shape: BranchShape, noise: Noise | None
+) -> ComplexArray:
+    """Return the matrix for one branch, from the generating function if that keeps its digits.
 
     An ideal state is the way out for rarer outcomes, and is quicker for many photons in few modes.
     """
-    shape, device = branch.shape, (noise or Noise()).device
+    device = (noise or Noise()).device
     modes = shape.num_modes - shape.num_measurements
     if not modes or (shape.num_remaining <= 0 and not device.adds_counts):
         raise RareOutcomeError(
             f"The outcome {shape.outcome} leaves no photon in an unmeasured mode, so there is no "
             "one-body matrix. Choose an outcome with fewer counts, or measure fewer modes."
         )
-    work, by_state = WIDTH * readout.one_body_work(shape, device), _state_work(branch)
+    work, by_state = WIDTH * readout.one_body_work(shape, device), _state_work(shape)
     can_use_state = noise is None and by_state.allowed
+    if not can_use_state:
+        work.check(f"The one-body matrix for outcome {shape.outcome}", "Use fewer photons.")
+    branch = Branches(shape, circuit.columns(shape)[None])
     if can_use_state and (by_state.seconds < work.seconds or not work.allowed):
         return _from_state(branch)
-    work.check(f"The one-body matrix for outcome {shape.outcome}", "Use fewer photons.")
     with job("One-body matrix", work.seconds):
         (matrix,), (rounding,) = readout.one_body(branch, device)
     if (trace := matrix.trace().real) > rounding / _PRECISION:
@@ -47,8 +51,8 @@ def one_body_matrix(branch: Branches, noise: Noise | None) -> ComplexArray:
     )
 
 
-def _state_work(branch: Branches) -> Work:
-    shape, cost = branch.shape, StateRoute().cost(branch.shape)
+def _state_work(shape: BranchShape) -> Work:
+    cost = StateRoute().cost(shape)
     entries = saturate(shape.dimension) * (shape.num_modes - shape.num_measurements)
     lowering = Work(1e-9 * entries * (10 + shape.num_modes), 64 * entries)
     return Work(cost.row_seconds, cost.workspace_bytes) + lowering

@@ -112,10 +112,7 @@ class StagedCircuit:
 
     def branch(self, outcome: Sequence[int], noise: Noise | None = None) -> Branches:
         """Return the branch for an outcome as back ends see it: a batch of one."""
-        noise = as_noise(noise)
-        shape = BranchShape(self._input_state, self._outcome(outcome, noise))
-        if noise is not None:
-            shape = noise.branch_shape(shape, self._measured_modes)
+        shape = self._shape(outcome, as_noise(noise))
         return Branches(shape, self.columns(shape)[None])
 
     def columns(self, shape: BranchShape) -> ComplexArray:
@@ -125,6 +122,10 @@ class StagedCircuit:
         """
         columns = self._propagate(shape.outcome, shape.inputs, shape.transmittance)
         return np.ascontiguousarray(columns[self.mode_order])
+
+    def _shape(self, outcome: Sequence[int], noise: Noise | None) -> BranchShape:
+        shape = BranchShape(self._input_state, self._outcome(outcome, noise))
+        return shape if noise is None else noise.branch_shape(shape, self._measured_modes)
 
     def _outcome(self, outcome: Sequence[int], noise: Noise | None = None) -> Counts:
         return as_outcome(outcome, "outcome", self.num_measurements, self._most_counts(noise))

@@ -85,7 +85,7 @@ def joint_probability(
     size, measured = len(circuit.input_state), list(circuit.measured_modes)
     others = [] if final is None else [mode for mode in range(size) if mode not in measured]
     matrix = lossy_matrix(circuit, outcome, noise)[measured + others]
-    shown = [*outcome, *(final or ())]
+    shown = [*outcome, *(() if final is None else final)]
     return _reported(matrix, circuit.input_state, noise, measured + others, shown, size)
 
 
@@ -142,7 +142,10 @@ def kept_share(
 
 
 def kernel_matrix(feature_map: Any, noise: Any, x: Any, y: Any = None) -> RealArray:
-    """Return the hits of both orders and all kept outcomes, over the roots of each row's own."""
+    """Return the hits of both orders and all kept outcomes, over the roots of each row's own.
+
+    As in every estimate of a kernel, entries are capped at 1.
+    """
 
     def branches(row: Any) -> list[tuple[Any, Counts]]:
         circuit = feature_map.interferometer(row)
@@ -159,7 +162,7 @@ def kernel_matrix(feature_map: Any, noise: Any, x: Any, y: Any = None) -> RealAr
     left = [branches(row) for row in np.asarray(x, dtype=float)]
     right = left if y is None else [branches(row) for row in np.asarray(y, dtype=float)]
     own = np.outer([hits(a, a) for a in left], [hits(b, b) for b in right])
-    return np.array([[hits(a, b) for b in right] for a in left]) / np.sqrt(own)
+    return np.minimum([[hits(a, b) for b in right] for a in left] / np.sqrt(own), 1.0)
 
 
 def _interfere(columns: ComplexArray, rows: Sequence[int], noise: Any) -> dict[Counts, float]:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from helpers import assert_close, kernel_of, rows, small_map
 
+from qml_adaptive_lo.backends import NativeBackend
 from qml_adaptive_lo.testing import reference
 
 X, Y = rows(3), rows(4, seed=1)
@@ -54,16 +55,16 @@ def test_a_seed_repeats_and_the_global_state_is_untouched():
     assert (np.random.get_state()[1] == before).all()  # noqa: NPY002
 
 
+@pytest.mark.filterwarnings("ignore::qml_adaptive_lo.UninformativeKernelWarning")
 @pytest.mark.parametrize("shots", [1, 20])
 def test_enforce_psd_repairs_a_training_matrix(shots):
     x = np.vstack([rows(30), rows(2)])  # with duplicates
     raw = kernel_of(shots=shots, seed=0, enforce_psd=False).evaluate(x)
     matrix = kernel_of(shots=shots, seed=0).evaluate(x, x.copy())
     assert np.linalg.eigvalsh(raw)[0] < -0.1 and (raw == raw.T).all()
-    assert (
-        matrix.dtype == np.float64 and (matrix == matrix.T).all() and (matrix.diagonal() == 1).all()
-    )
-    assert np.linalg.eigvalsh(matrix)[0] > -1e-12
+    assert matrix.dtype == np.float64 and (matrix == matrix.T).all()
+    assert (matrix.diagonal() >= 1).all()
+    assert np.linalg.eigvalsh(matrix)[0] >= -np.linalg.eigvalsh(raw)[0] - 1e-12
 
 
 def test_the_repaired_matrix_stays_within_its_error_bars():
@@ -71,6 +72,17 @@ def test_the_repaired_matrix_stays_within_its_error_bars():
     exact, (value, error, _) = kernel_of().evaluate(x), kernel_of(shots=1000, seed=0).estimate(x)
     assert np.mean(abs(value - exact) <= 1.96 * error) > 0.95
     assert abs((value - exact)[exact > 0.8].mean()) < 0.025
+
+
+@pytest.mark.parametrize("route", ["states", "permanents"])
+def test_all_outcomes_are_measured_by_one_circuit_for_each_pair_of_them(route):
+    feature_map = small_map(num_measurements=2, outcome="all")
+    kernel = kernel_of(feature_map, backend=NativeBackend(route), shots=10**10, enforce_psd=False)
+    value, error, runs = kernel.set_params(seed=0).estimate(X)
+    assert (abs(value - reference.kernel_matrix(feature_map, X)) <= 4 * error + 1e-12).all()
+    assert 0 < error.max() < 1e-4
+    # Outcomes with 0, 1, 2 and 3 photons; three pairs of rows, and each row with itself.
+    assert runs == kernel.cost(X).device_runs == 10**10 * (1 + 4 + 9 + 16) * 6
 
 
 def test_an_exact_kernel_has_no_errors_or_runs():

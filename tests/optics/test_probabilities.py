@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import numpy as np
@@ -6,8 +7,10 @@ from helpers import assert_close, layouts
 from hypothesis import given
 from scipy.stats import binom, unitary_group
 
-from qml_adaptive_lo import AdaptiveInterferometer, beam_splitter
+from qml_adaptive_lo import AdaptiveInterferometer, TooLargeError, beam_splitter
+from qml_adaptive_lo._numerics import moments
 from qml_adaptive_lo.optics import probabilities
+from qml_adaptive_lo.optics.outcomes import Outcomes
 from qml_adaptive_lo.testing import random_circuit, reference
 
 
@@ -112,3 +115,38 @@ def test_one_measurement_stays_exact_where_the_moments_cancel():
     full = AdaptiveInterferometer([unitary_group.rvs(100, random_state=0), None], (1,) * 100)
     found = np.array(list(full.outcome_distribution().values()))
     assert_close([found.sum(), found @ np.arange(101)], [1, 1])
+
+
+def test_a_sum_that_is_too_large_is_refused_before_its_outcomes_are_listed(monkeypatch):
+    monkeypatch.setattr(Outcomes, "listed", lambda _: pytest.fail("The outcomes were listed."))
+    circuit = AdaptiveInterferometer([None] * 11, (1,) * 45 + (0,) * 45)
+    with pytest.raises(TooLargeError, match="outcomes"):
+        circuit.probability((1,) * 33 + (0,) * 47)
+    with pytest.raises(TooLargeError, match="outcomes"):
+        AdaptiveInterferometer([None] * 5, (1,) * 36 + (0,) * 36).outcome_distribution()
+
+
+@pytest.mark.parametrize("or_fewer", [False, True])
+@pytest.mark.parametrize("clicks", [(), (False,) * 3, (True, False, True), (True,) * 4])
+def test_a_set_of_outcomes_knows_its_size(clicks, or_fewer):
+    every = itertools.product(*(range(2 if click else 4) for click in clicks))
+    expected = [p for p in every if sum(p) == 3 or (or_fewer and sum(p) < 3)]
+    expected.sort(key=lambda p: (-sum(p), p), reverse=True)
+    outcomes = Outcomes(clicks, 3, or_fewer)
+    assert outcomes.listed() == expected and outcomes.size == len(expected)
+
+
+@pytest.mark.parametrize("outcome", [(1, 1, 1), (1,)])
+def test_the_moments_pause_for_ctrl_c_throughout(outcome, monkeypatch):
+    pauses, intensities = [], np.full((1, len(outcome), 12), 0.1 + 0j)
+    monkeypatch.setattr(moments, "_UPDATES_PER_CALL", 1000)
+    photons, pause = np.ones(12, dtype=int), lambda: pauses.append(None)
+    if len(outcome) == 1:
+        found = moments.one_mode_probability(np.full(12, 0.01), photons, 1, pause)
+    else:
+        (found,), _ = moments.moment_probabilities(intensities, photons, outcome, pause)
+    # All detectors watch one mode. It holds c photons with the alternating sum below.
+    share, c = 0.01 * len(outcome), sum(outcome)
+    terms = ((-1) ** (j - c) * math.comb(j, c) * math.perm(12, j) * share**j for j in range(c, 13))
+    assert_close(found, sum(terms) * math.factorial(c) / len(outcome) ** c)
+    assert len(pauses) >= (12 if len(outcome) == 1 else 500)
