@@ -13,7 +13,7 @@ from qml_adaptive_lo.backends import check_limits
 from .fock import check_size
 
 # Making and keeping one stage as a perceval.Unitary, apart from its entries; measured.
-_STAGE_SECONDS, _STAGE_BYTES = 2e-4, 2000
+_STAGE_SECONDS, _STAGE_BYTES = 1e-4, 2000
 
 
 def to_perceval(

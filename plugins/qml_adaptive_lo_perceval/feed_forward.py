@@ -79,6 +79,11 @@ def _add_configurator(
     conditions: tuple[Condition, ...],
     level: int,
 ) -> int:
+    if modes != tuple(range(modes[0], modes[0] + len(modes))):
+        raise ValueError(
+            f"In circuit, a configurator reads the modes {modes}, for which Perceval always takes "
+            "the default. Make them consecutive and ascending, with a PERM before the detectors."
+        )
     for mode in modes:
         level = _measure(schedule, mode, level)
     first_mode, last_level = configurator.config_modes(modes)[0], level

@@ -48,6 +48,12 @@ def check_circuit(circuit: Any, name: str, first_mode: int = 0) -> None:
             raise ValueError(
                 f"{place} acts on polarisation. Give each polarisation a mode of its own."
             )
+        for parameter in component.get_parameters(all_params=True):
+            if parameter.defined and parameter.is_symbolic() and parameter.spv.free_symbols:
+                raise ValueError(
+                    f"{place} has the SymPy expression {parameter.spv} as an angle. Write it with "
+                    "perceval.P and perceval.Expression."
+                )
         if _is_perceval(component, "PS"):
             error = component.param("max_error")
             if not error.defined or float(error) != 0:

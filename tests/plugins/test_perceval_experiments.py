@@ -161,6 +161,10 @@ def start_from(state):
         ([(0, PNR), (0, Rule(1, 0, pcvl.BS()))], "Rule, whose choices cannot be listed"),
         (choose(measuring(0), measuring(1)), "from mode 1 where another does so from mode 2"),
         ([*choose(measuring(0)), (1, pcvl.BS())], "[Mm]ode 1.*measured"),
+        (
+            [(0, PNR), (2, PNR), ((0, 2), pcvl.FFCircuitProvider(2, 0, pcvl.PS(1)))],
+            r"reads the modes \(0, 2\)",
+        ),
         (inner(herald(2, 0)), "has a herald"),
         (inner(post_select("[0]==1")), "has a post-selection"),
         (inner(noisy(g2=0.1)), "has a noise model"),

@@ -3,6 +3,7 @@
 import numpy as np
 import perceval as pcvl
 import pytest
+import sympy
 from numpy.testing import assert_allclose
 
 from qml_adaptive_lo import AdaptiveInterferometer
@@ -68,6 +69,7 @@ def nested(component):
         (pcvl.CompiledCircuit("chip", 2, []), "no template"),
         (pcvl.HWP(0.3), "HWP on mode 0 acts on polarisation"),  # its matrix is 2 x 2
         (nested(pcvl.PR(0.3)), "PR on mode 1 acts on polarisation"),
+        (nested(pcvl.PS(2 * sympy.Symbol("t"))), r"SymPy expression 2\*t"),
         (pcvl.PBS(), "PBS .* polarisation"),
         (pcvl.LC(0.1), "LC.*transmittance"),
         (pcvl.TD(1), "TD.*time bin"),
