@@ -112,6 +112,15 @@ def worst_losses(found):
         yield model, f"{gain:+.3f}", f"{name}, {shots:,} shots" + (f", C = {C}" if C else "")
 
 
+def widest_gaps(found, shots=3000):
+    """Yield for each data set the most that any model, at any C, loses to the exact kernel."""
+    gaps = defaultdict(list)
+    for (name, model, _), line in found.items():
+        if model != "cover":
+            gaps[name].append(line["exact"] - line[shots])
+    yield from ((name, f"{max(each):.3f}") for name, each in gaps.items())
+
+
 def main():
     with warnings.catch_warnings():  # those that scikit-learn has for an unrepaired matrix
         warnings.simplefilter("ignore", ConvergenceWarning)
@@ -128,6 +137,7 @@ def main():
         ),
     )
     print_table(["Model", "Least gain over `enforce_psd=False`", "Where"], worst_losses(found))
+    print_table(["Data", "Most lost at 3,000 shots"], widest_gaps(found))
     print_table(
         ["Targets within two deviations", *header],
         (

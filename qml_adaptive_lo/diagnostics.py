@@ -85,6 +85,7 @@ def diagnose(kernel: PhotonicKernel, X: ArrayLike, y: ArrayLike) -> Diagnosis:
     work.check(f"Diagnosing {len(rows)} rows", "Diagnose a sample of the rows.")
     with quietly():  # the diagnosis says it in more detail
         ours = kernel.evaluate(rows)
+    np.fill_diagonal(ours, 1.0)  # what a repair adds there is noise, and no part of the kernel
     scaled = kernel.feature_map.standardized(rows)
     rbf = np.exp(-_scaled_distances(scaled))
     noise = getattr(kernel, "noise", None)

@@ -14,7 +14,7 @@ from .._runtime.seeds import resolve_seed
 from .._types import RealArray
 from ..feature_maps.compiled import CompiledFeatureMap
 from .base import PhotonicKernel
-from .losses import checked_kernel, has_gradients
+from .losses import checked_kernel
 from .stretching import bandwidth_derivatives
 from .usefulness import quietly
 
@@ -98,7 +98,7 @@ class GaussianProcessKernel(Kernel):
     ) -> RealArray | tuple[RealArray, RealArray]:
         """Return the matrix and, if asked, its (rows, rows, bandwidths) gradient by `theta`."""
         kernel = self.scaled_kernel
-        if getattr(kernel, "seed", 0) is None and not has_gradients(kernel):
+        if getattr(kernel, "seed", 0) is None and not _has_gradients(kernel):
             # The search for the other hyperparameters needs the same estimate each time.
             self._seed = resolve_seed(self._seed)
             kernel.set_params(seed=self._seed)
@@ -157,7 +157,7 @@ class GaussianProcessKernel(Kernel):
             return given
         if isinstance(given, str) and given == "auto":
             compiled = isinstance(self.kernel.feature_map, CompiledFeatureMap)
-            return _BOUNDS if compiled and has_gradients(self.kernel) else "fixed"
+            return _BOUNDS if compiled and _has_gradients(self.kernel) else "fixed"
         bounds = np.zeros(0) if isinstance(given, str) else as_reals(given, "bandwidth_bounds")
         fits = bounds.shape in ((2,), (1, 2), (np.size(self.bandwidth), 2))
         if not (fits and (bounds[..., 0] > 0).all() and (bounds[..., 0] <= bounds[..., 1]).all()):
@@ -165,9 +165,18 @@ class GaussianProcessKernel(Kernel):
                 'bandwidth_bounds must be "auto", "fixed", a pair with 0 < low <= high, or a pair '
                 f"for each bandwidth; got {given!r}."
             )
-        if not has_gradients(self.kernel):
+        if not _has_gradients(self.kernel):
             raise ValueError(
                 f"bandwidth_bounds={given!r} needs gradients, which shots and estimating back ends "
                 'lack. Fit a kernel with shots=None, then pass its bandwidth, and "fixed".'
             )
         return bounds
+
+
+def _has_gradients(kernel: PhotonicKernel) -> bool:
+    """Say whether the kernel's settings allow `vjp`. Shots and estimating back ends do not."""
+    try:
+        kernel._work(np.empty((0, kernel.num_features)), backward=True)
+    except ValueError:
+        return False
+    return True

@@ -25,7 +25,11 @@ _SVM_SECONDS = 2e-8
 
 
 class DifferentiableLoss(KernelLoss):
-    """A Qiskit kernel loss that can also give its gradient. It leaves the kernel unchanged."""
+    """A Qiskit kernel loss that can also give its gradient. It leaves the kernel unchanged.
+
+    It reads the matrix before `enforce_psd`. A raised diagonal lowers the loss of an SVM, so
+    training on the repaired matrix would seek out rare outcomes for the sake of their noise.
+    """
 
     def __init__(self, *, batch_size: int | None = None, seed: int | None = 0) -> None:
         self.batch_size = as_optional_integer(batch_size, "batch_size", 2)
@@ -40,8 +44,6 @@ class DifferentiableLoss(KernelLoss):
     ) -> float:
         """Return the loss at these weights, on the next batch."""
         kernel, rows, targets = self._batch(parameter_values, quantum_kernel, data, labels, False)
-        if has_gradients(kernel):  # which are those of the matrix before any repair
-            kernel.enforce_psd = False
         with quietly():
             return self._objective(targets, kernel.evaluate(rows))[0]
 
@@ -86,6 +88,7 @@ class DifferentiableLoss(KernelLoss):
         self, weights: ArrayLike, kernel: Any, data: ArrayLike, labels: ArrayLike, backward: bool
     ) -> tuple[PhotonicKernel, RealArray, np.ndarray]:
         kernel = with_values(checked_kernel(kernel, "quantum_kernel"), weights)
+        kernel.enforce_psd = False
         rows = kernel.feature_map.checked_rows(data, "data")
         targets = self._targets(labels, len(rows), "labels")
         self._work(kernel, rows, backward).check(
@@ -244,12 +247,3 @@ def with_values(kernel: PhotonicKernel, parameter_values: ArrayLike) -> Photonic
     twin = copy.copy(kernel)
     twin.assign_training_parameters(parameter_values)
     return twin
-
-
-def has_gradients(kernel: PhotonicKernel) -> bool:
-    """Say whether the kernel's settings allow `vjp`. Shots and estimating back ends do not."""
-    try:
-        kernel._work(np.empty((0, kernel.num_features)), backward=True)
-    except ValueError:
-        return False
-    return True

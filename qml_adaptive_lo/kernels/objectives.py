@@ -22,7 +22,7 @@ _BLOCK_ROWS = 64  # of a product that is as large as the matrix, and is not held
 _SVM_TOLERANCE = 1e-6
 _SVM_ITERATIONS_PER_ROW = 500
 # Noise variances to try, for standardised targets. The least keeps the matrix well conditioned.
-_NOISE_VARIANCES = np.logspace(-6, 1, 22)
+_NOISE_VARIANCES = np.logspace(-5, 1, 19)
 
 
 def encode_labels(labels: ArrayLike, count: int, name: str = "labels") -> np.ndarray:

@@ -26,8 +26,8 @@ from .base import PhotonicKernel
 from .kernel import AdaptiveLinearOpticsKernel
 
 _STATES = StateRoute()
-_CALL_SECONDS = 2e-4  # Python's share of one reverse pass
-_ENTRY_SECONDS = 1e-8  # NumPy's work on each entry of one derivative
+_CALL_SECONDS = 1.5e-4  # Python's share of one reverse pass
+_ENTRY_SECONDS = 2e-8  # NumPy's work on each entry of one derivative
 
 
 def bandwidth_derivatives(kernel: PhotonicKernel, rows: RealArray, per_feature: bool) -> RealArray:

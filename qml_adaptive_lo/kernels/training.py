@@ -169,18 +169,19 @@ def train_kernel(
         raise ValueError(f"loss must be a kernel loss, such as SVMLoss(); got {loss!r}.")
     optimizer = GradientOptimizer() if optimizer is None else optimizer
     start = _trainable(kernel, "kernel").parameter_values
-    # Qiskit's own losses assign each trial to the kernel that they are given.
-    trained = with_values(kernel, start)
-    bound = partial(loss.evaluate, quantum_kernel=trained, data=X, labels=y)
+    trial = with_values(kernel, start)  # Qiskit's own losses assign weights to it
+    if not isinstance(loss, DifferentiableLoss):
+        trial.enforce_psd = False  # as ours do, since the repair would reward noise
+    bound = partial(loss.evaluate, quantum_kernel=trial, data=X, labels=y)
     if isinstance(optimizer, GradientOptimizer):
         point = optimizer(bound, start).x
         losses, scores = optimizer.loss_curve_, optimizer.validation_curve_
     else:
         ours = isinstance(loss, DifferentiableLoss)
-        work = loss._work(kernel, rows, backward=False) if ours else kernel._work(rows)
+        work = loss._work(trial, rows, backward=False) if ours else trial._work(rows)
         _check_steps(kernel, rows, work, _evaluations(optimizer), "maxiter")
         (point, losses), scores = _minimize(optimizer, bound, start), []
-    trained.assign_training_parameters(point)
+    trained = with_values(kernel, point)
     vars(trained).update(loss_curve_=losses, validation_curve_=scores)
     return cast(Kernel, trained)
 

@@ -188,3 +188,11 @@ def test_the_estimate_is_of_one_batch():
     with settings(max_bytes=1e8):
         trained = train_kernel(kernel_of(), x, labels, SVMLoss(batch_size=16), GradientOptimizer(2))
     assert len(trained.loss_curve_) == 2
+
+
+def test_noise_on_the_diagonal_does_not_lower_the_loss():
+    weights = small_map().weight_values
+    exact, counted = (
+        SVMLoss().evaluate(weights, kernel_of(shots=shots, seed=0), *moons(80)) for shots in (None, 20)
+    )
+    assert counted > exact
