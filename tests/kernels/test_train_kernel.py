@@ -193,6 +193,7 @@ def test_the_estimate_is_of_one_batch():
 def test_noise_on_the_diagonal_does_not_lower_the_loss():
     weights = small_map().weight_values
     exact, counted = (
-        SVMLoss().evaluate(weights, kernel_of(shots=shots, seed=0), *moons(80)) for shots in (None, 20)
+        SVMLoss().evaluate(weights, kernel_of(shots=shots, seed=0), *moons(80))
+        for shots in (None, 20)
     )
     assert counted > exact
