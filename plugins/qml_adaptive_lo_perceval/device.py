@@ -9,8 +9,8 @@ from perceval.serialization import serialize_binary
 
 from qml_adaptive_lo.backends import BranchShape, ComplexArray, Cost
 
+from .fock import count_states
 from .hits import check_detectors, count_directions
-from .noisy import simulation_cost
 from .source import SourceSettings
 
 # Perceval draws the phase errors once for each circuit that it runs. The spread of this many draws
@@ -20,7 +20,9 @@ PHASE_DRAWS = 16
 REMOTE_JOB_SECONDS = 3.0  # to send, poll and fetch: the period at which Perceval itself polls
 _REMOTE_CIRCUIT_SECONDS = 0.1  # to check one circuit in Perceval, and to set it on a chip
 _SOURCE_HERTZ = 80e6  # the usual rate of a pulsed source; Perceval does not report a platform's
-_LOCAL_CIRCUIT_SECONDS = 3e-3  # measured, as is the next
+# Measured on local simulators: for a circuit, for each pattern that is listed, and for each sample.
+_LOCAL_CIRCUIT_SECONDS = 1e-3
+_PATTERN_SECONDS, _MIXED_PATTERN_SECONDS, _PATTERN_BYTES = 3e-7, 3e-6, 300.0
 _SAMPLE_SECONDS = 2e-6
 _SAMPLE_BYTES = 100.0  # and one more for each mode
 
@@ -137,8 +139,10 @@ class Device:
                 seconds += self._runs(sum(pattern), shots, cap) / _SOURCE_HERTZ
             return Cost(0.0, seconds)
         if self._command == "probs":
-            listing = simulation_cost(self._source, True, pattern)
-            return listing._replace(pair_seconds=_LOCAL_CIRCUIT_SECONDS + listing.pair_seconds)
+            patterns = count_states(len(pattern), sum(pattern))
+            mixed = self._source.g2 or self._source.indistinguishability < 1
+            seconds = patterns * (_MIXED_PATTERN_SECONDS if mixed else _PATTERN_SECONDS)
+            return Cost(0.0, _LOCAL_CIRCUIT_SECONDS + seconds, 0.0, _PATTERN_BYTES * patterns)
         seconds = _LOCAL_CIRCUIT_SECONDS + _SAMPLE_SECONDS * shots
         return Cost(0.0, seconds, 0.0, (_SAMPLE_BYTES + len(pattern)) * shots)
 

@@ -21,6 +21,7 @@ from .ledger import Ledger, Record
 from .mesh import mesh_parameters, universal_mesh
 
 POLL_SECONDS = 1.0  # Perceval refreshes a job's status no more often than this
+_PRECISION = 1e-6  # Perceval's relative cut-off on probabilities, which it lowers for many shots
 _BRIEF_STEPS = 1e7  # about a second of sampling, at 2^N steps for each shot
 _CANCEL_POLLS = 10  # a job that takes longer to stop is collected by the next call
 
@@ -89,7 +90,7 @@ def _simulate(setup: Setup, request: Request, progress: Callable[..., Any] | Non
         progress = None  # given a callback, Perceval's sampler for perfect devices sleeps for 1 s
     if isinstance(target, pcvl.AProcessor):
         if command == "probs":
-            return target.probs(None, progress)
+            return target.probs(min(_PRECISION, 1 / (request.cap or request.shots)), progress)
         return target.samples(request.shots, request.cap, progress)
     computation = pcvl.Computation(target.get_command(command), setup.experiment)
     options = {**_limits(request), "compilation_seed": request.record.stream}

@@ -1,5 +1,6 @@
 """Hit rates of an imperfect device, from Perceval's strong simulator."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from functools import lru_cache
@@ -67,7 +68,7 @@ class NoisyRoute(Route):
         pattern = shape.input_state + shape.outcome
         if self.threshold:
             check_detectors([_THRESHOLD] * len(pattern), shape)
-        cost = simulation_cost(self.source, self.threshold, pattern)
+        cost = _cost(self.source, self.threshold, pattern)
         return cost._replace(pair_seconds=count_directions(self.source, shape) * cost.pair_seconds)
 
     def probability_floor(self, branches: Branches) -> float:
@@ -174,8 +175,8 @@ def _kept_precision(source: SourceSettings, input_state: tuple[int, ...]) -> flo
 
 
 @lru_cache(maxsize=256)
-def simulation_cost(source: SourceSettings, threshold: bool, input_state: tuple[int, ...]) -> Cost:
-    """Add up, over the source's states, the products of their groups' numbers of patterns."""
+def _cost(source: SourceSettings, threshold: bool, input_state: tuple[int, ...]) -> Cost:
+    """Add up, over the source's states, the terms in merging their groups' patterns."""
     modes, photons = len(input_state), sum(input_state)
     check_size(input_state)
     if photons > _MOST_MIXED_PHOTONS and (source.g2 or source.indistinguishability < 1):
@@ -188,7 +189,9 @@ def simulation_cost(source: SourceSettings, threshold: bool, input_state: tuple[
         if threshold:
             cut_off = precision * delivered.max_p / _KEPT_TOLERANCE
             pruned = min(1.0, chance / cut_off) if precision else 1.0
-            terms += math.prod(count_states(ports, size) for size in sizes)
+            # A hit is sought on the occupied ports, where the groups are merged one at a time.
+            for merged, size in zip(itertools.accumulate([0, *sizes]), sizes, strict=False):
+                terms += count_states(ports, merged) * count_states(ports, size)
             terms += pruned * math.prod(count_states(modes, size) for size in sizes)
             widest = max(widest, pruned * count_states(modes, sum(sizes)))
         elif sum(sizes) == photons:

@@ -22,7 +22,7 @@ def processor_cost(
 ) -> ProcessorCost:
     """Say what ``kernel.evaluate(x_vec, y_vec)`` would send, leaving out what is measured already.
 
-    It lists the circuits, at about 30 microseconds each.
+    It lists the circuits, at about 15 microseconds each.
 
     Examples
     --------

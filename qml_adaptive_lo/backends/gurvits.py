@@ -75,7 +75,7 @@ class GurvitsBackend(Backend):
         self.confidence = confidence
 
     def routes(self, shots: int | None, seed: int) -> Sequence[Route]:
-        """Return a route for each kind of draw. The planner takes signs wherever it can."""
+        """Return a route for each kind of draw. The planner takes the faster."""
         if shots is not None:
             raise ValueError(
                 f'shots={shots} does not apply to backend="gurvits", which simulates no device. '

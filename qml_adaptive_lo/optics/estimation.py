@@ -37,6 +37,7 @@ _STUDENT_RISK_SHARE = 0.02
 _MOST_GROWTH = 32  # of the draws from one round to the next, since an early guess is rough
 _SPARE_DRAWS = 1.2  # times the guess, so that most estimates end in their second round
 _CALL_SECONDS = 0.1  # so that Ctrl-C is prompt
+_CALL_DRAWS = 2**19  # and so that the draws of one call fit in a few megabytes
 _ROUNDING = 1e-14  # the error of an estimate whose blocks all agree
 
 
@@ -111,22 +112,21 @@ def estimate_by_blocks(
     a round starts afresh with longer ones where it can, and otherwise adds blocks.
     """
     size, count, moments = TRANSFORM, FEWEST_BLOCKS, _Moments()
-    per_call = _CALL_SECONDS / blocks.seconds / _BLOCK_MULTIPLE  # draws of each block in the lanes
+    # The draws that one call may take for each of a lane's blocks.
+    per_call = min(_CALL_SECONDS / blocks.seconds, _CALL_DRAWS) / _BLOCK_MULTIPLE
     while True:
         while (missing := count - moments.count) > 0:
             checkpoint()
-            means = blocks.means(
-                min(missing, _BLOCK_MULTIPLE * math.ceil(per_call / size)), size, rng
-            )
+            at_once = _BLOCK_MULTIPLE * math.ceil(per_call / size)
+            means = blocks.means(min(missing, at_once), size, rng)
             moments.add(np.array([means.real, means.imag]))
         modulus, variance, error = moments.summary()
         spread, unseen = _interval_terms(count, variance * size, blocks.bound, risk)
         radius = spread / math.sqrt(count * size) + unseen / (count * size)
         if radius <= tolerance(modulus):
             return Amplitude(modulus, max(error, _ROUNDING), radius)
-        needed = block_draws_needed(
-            variance * size, blocks.bound, risk, tolerance(max(modulus, radius))
-        )
+        wanted = tolerance(max(modulus, radius))
+        needed = block_draws_needed(variance * size, blocks.bound, risk, wanted)
         check_limits(f"An estimate from {needed:.2g} draws", needed * blocks.seconds, 0.0, remedy)
         draws = min(_SPARE_DRAWS * max(needed, count * size), _MOST_GROWTH * count * size)
         longest = min(draws / FEWEST_BLOCKS, blocks.longest, per_call)

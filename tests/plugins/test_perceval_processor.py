@@ -13,6 +13,7 @@ from sklearn.base import clone
 
 from qml_adaptive_lo import (
     AdaptiveInterferometer,
+    AdaptiveLinearOpticsFeatureMap,
     AdaptiveLinearOpticsKernel,
     CustomFeatureMap,
     RareOutcomeError,
@@ -269,6 +270,11 @@ def test_a_job_that_keeps_no_run_is_reported(simulator):
     make = partial(local, simulator=simulator, noise=pcvl.NoiseModel(transmittance=1e-7))
     with pytest.raises(RuntimeError, match="kept no run"):
         kernel(make, max_shots_per_call=1000).evaluate(X)
+
+
+def test_a_noisy_local_simulation_that_is_quick_is_allowed():
+    feature_map = AdaptiveLinearOpticsFeatureMap(2, num_modes=12, num_photons=6)
+    assert kernel(partial(local, noise=NOISE), feature_map).cost(X).seconds < 60
 
 
 def test_a_local_simulation_that_would_not_fit_is_refused():
