@@ -55,11 +55,9 @@ def run_job(device: Device, requests: Sequence[Request], ledger: Ledger, path: P
         _run_remotely(device, setup, requests, ledger, path)
         return
     if device.phase_noise and isinstance(setup.target, pcvl.Processor):  # it cannot seed its phases
-        noise, setup = (
-            setup.noise,
-            setup._replace(target=pcvl.SimulatedComputer(setup.target.backend)),
-        )
-        setup.target.noise = noise
+        computer = pcvl.SimulatedComputer(setup.target.backend)
+        computer.noise = setup.noise
+        setup = Setup(computer, setup.experiment)
     for request in requests:
         try:
             result = run_seeded(partial(_simulate, setup, request), request.record.stream)

@@ -107,8 +107,7 @@ class ProcessorRoute(Route):
                 f"{price.max_shots:.3g} shots, but max_total_shots={self.max_total_shots}. Use "
                 "fewer rows or a lower max_shots_per_call, or raise max_total_shots."
             )
-        if own_jobs or other_jobs:
-            self.ledger.add([], self.path)  # a file that cannot be written fails before any job
+        self.ledger.add([], self.path)  # files earlier counts; a bad path fails before any job
         # A row with no hit against itself ends the call, so those go before the pairs.
         self._run(own_jobs, later=other_jobs)
         self._check_hits(sides)
@@ -218,10 +217,9 @@ class ProcessorRoute(Route):
 
     def _run(self, jobs: Sequence[Job], later: Sequence[Job]) -> None:
         def run(index: int) -> None:
+            device = self._device(jobs[index][0].left.shape)
             try:
-                run_job(
-                    self._device(jobs[index][0].left.shape), jobs[index], self.ledger, self.path
-                )
+                run_job(device, jobs[index], self.ledger, self.path)
             except JobError as error:
                 error.add_note(
                     f"{len(jobs) + len(later) - index - 1} later jobs were not sent. The counts "

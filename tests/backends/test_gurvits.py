@@ -161,7 +161,7 @@ def test_a_seed_fixes_the_draws_whatever_the_threads():
 
 
 def test_rare_outcomes_are_refused_with_their_cost():
-    feature_map = small_map(num_modes=60, num_photons=30, outcome=(10,))
+    feature_map = small_map(num_modes=60, num_photons=30, outcome=(12,))
     with pytest.raises(TooLargeError, match=r"as rare as Pr\[p\] = .* would take about .* s"):
         estimate(feature_map, rows(10))
     check_impossible_outcome("gurvits")

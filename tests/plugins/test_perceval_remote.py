@@ -154,11 +154,33 @@ def test_counts_in_memory_move_to_a_file_that_is_given_later(tmp_path):
     path, cloud = tmp_path / "counts.sqlite", Cloud(perfs={"g2 (%)": 2.0})
     sampled = kernel(cloud.processor)
     sampled.evaluate(X[:3])
-    expected = sampled.set_params(backend__counts_file=path).estimate(X[3:], X[:3])
+    trained = sampled.set_params(backend__counts_file=path).estimate(X[:3])
+    assert_same(kernel_from_counts(**read_counts(path, MAP, X[:3]), enforce_psd=False), trained)
+    expected = sampled.estimate(X[3:], X[:3])
     assert len(cloud.measured) == 4 + 2 * 6  # with g2, each pair goes both ways
     assert_same(kernel_from_counts(**read_counts(path, MAP, X[3:], X[:3])), expected)
     with pytest.raises(ValueError, match="no hit for entry 0"):
         kernel_from_counts(**read_counts(path, MAP, X + 1))
+
+
+def test_counts_that_make_no_single_matrix_are_refused(tmp_path):
+    path = tmp_path / "counts.sqlite"
+    with pytest.raises(FileNotFoundError, match="counts_file="):
+        read_counts(path, MAP, X)
+    for name in ("qpu:one", "qpu:two"):
+        cloud = Cloud()
+        cloud.name = name
+        kernel(cloud.processor, counts_file=path).evaluate(X[:1])
+    with pytest.raises(ValueError, match=r"several devices.*qpu:one.*qpu:two"):
+        read_counts(path, MAP, X[:1])
+    for case, message in (
+        ("all outcomes", "Select one"),
+        ("photon numbers differ by row", "no circuit"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            read_counts(path, CASES[case].feature_map(), X)
+    with pytest.raises(ValueError, match=r"call kernel\.cost"):
+        processor_cost(kernel_of(), X)
 
 
 @pytest.mark.parametrize("name", ["no folder/counts.sqlite", "notes.txt", "."])
