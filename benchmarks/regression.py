@@ -12,12 +12,14 @@ from sklearn.preprocessing import scale
 from sklearn.svm import SVR
 
 from qml_adaptive_lo import (
+    AdaptiveLinearOpticsFeatureMap,
+    AdaptiveLinearOpticsKernel,
     AlignmentLoss,
     GaussianProcessKernel,
     train_kernel,
 )
 
-from .timing import make_kernel, print_table
+from .timing import print_table
 
 
 def regression_sets(seed):
@@ -53,12 +55,15 @@ def support_vector_regressors(kernel, training):
     return [*(QSVR(quantum_kernel=each) for each in (kernel, *trained)), SVR()]
 
 
-def regression_lines(models):
-    """Yield the mean R^2 over three samples of each set."""
+def regression_lines(models, only="", **options):
+    """Yield the mean R^2 over three samples of each set whose name starts with `only`."""
     scores = {}
     for seed in range(3):
         for name, training, testing in regression_sets(seed):
-            kernel = make_kernel(features=training[0].shape[1])
+            if not name.startswith(only):
+                continue
+            feature_map = AdaptiveLinearOpticsFeatureMap(training[0].shape[1], **options)
+            kernel = AdaptiveLinearOpticsKernel(feature_map=feature_map)
             # A width that is fitted to its bound switches its feature off, as it should.
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 fitted = [model.fit(*training) for model in models(kernel, training)]
@@ -70,6 +75,7 @@ def regression_lines(models):
 def main():
     header = ["Data", "One bandwidth", "`RBF`", "One for each feature", "`RBF`"]
     print_table(header, regression_lines(processes))
+    print_table(["With `reps=4`", *header[1:]], regression_lines(processes, "Ishigami", reps=4))
     header = ["Data", "Untrained", "`MarginalLikelihoodLoss`", "`AlignmentLoss`", "RBF"]
     print_table(header, regression_lines(support_vector_regressors))
 

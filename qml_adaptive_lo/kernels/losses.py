@@ -136,7 +136,8 @@ class AlignmentLoss(DifferentiableLoss):
         return Work(_ALIGNMENT_SECONDS * count**2, 8.0 * count**2)
 
     def _score(self, kernel: PhotonicKernel, training: Any, held_out: Any) -> float:
-        rows, targets = (part[: self.batch_size] for part in held_out)
+        picks = objectives.even_sample(held_out[1], self.batch_size)
+        rows, targets = held_out[0][picks], held_out[1][picks]
         return 1 - self._objective(targets, kernel.evaluate(rows))[0]
 
 

@@ -61,6 +61,13 @@ def counted_labels(labels: ArrayLike, count: int, name: str) -> np.ndarray:
     return values
 
 
+def even_sample(targets: np.ndarray, size: int | None) -> np.ndarray:
+    """Choose at most `size` rows, evenly over the sorted targets, so classes keep their shares."""
+    if size is None or size >= len(targets):
+        return np.arange(len(targets))
+    return targets.argsort(kind="stable")[np.linspace(0, len(targets) - 1, size, dtype=int)]
+
+
 def misalignment(targets: np.ndarray, matrix: RealArray) -> tuple[float, RealArray]:
     """Return `AlignmentLoss` for encoded labels and a symmetric matrix, and its derivative."""
     column = targets[:, None]

@@ -14,7 +14,7 @@ from .._runtime.limits import Work
 from .._types import RealArray
 from .base import PhotonicKernel
 from .losses import DifferentiableLoss, with_values
-from .objectives import counted_labels, real_targets
+from .objectives import counted_labels, even_sample, real_targets
 
 Validation: TypeAlias = tuple[ArrayLike, ArrayLike] | Callable[[PhotonicKernel], float]
 
@@ -64,7 +64,7 @@ class EarlyStopping:
         check_columns(validation[0], "validation[0]", column_names(data), "the training data")
         held_rows = kernel.feature_map.checked_rows(validation[0], "validation[0]")
         held_targets = _matching_targets(validation[1], len(held_rows), labels, targets)
-        picks = _one_batch(targets, loss.batch_size)
+        picks = even_sample(targets, loss.batch_size)
         self._score = partial(
             loss._score, training=(rows[picks], targets[picks]), held_out=(held_rows, held_targets)
         )
@@ -96,10 +96,3 @@ def _matching_targets(
                 "Split the data so that every class is trained on."
             )
     return np.array([positions[label] for label in held])
-
-
-def _one_batch(targets: np.ndarray, size: int | None) -> np.ndarray:
-    """Choose the rows that the scored model is fitted on, evenly over the range of the targets."""
-    if size is None or size >= len(targets):
-        return np.arange(len(targets))
-    return targets.argsort(kind="stable")[np.linspace(0, len(targets) - 1, size, dtype=int)]
