@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .kernels import AlignmentLoss as AlignmentLoss
     from .kernels import GaussianProcessKernel as GaussianProcessKernel
     from .kernels import GradientOptimizer as GradientOptimizer
+    from .kernels import MarginalLikelihoodLoss as MarginalLikelihoodLoss
     from .kernels import SVMLoss as SVMLoss
     from .kernels import UninformativeKernelWarning as UninformativeKernelWarning
     from .kernels import kernel_from_counts as kernel_from_counts
@@ -45,6 +46,7 @@ _HOMES = {
     "CustomFeatureMap": "feature_maps",
     "GaussianProcessKernel": "kernels",
     "GradientOptimizer": "kernels",
+    "MarginalLikelihoodLoss": "kernels",
     "Noise": "optics",
     "RareOutcomeError": "optics",
     "SVMLoss": "kernels",

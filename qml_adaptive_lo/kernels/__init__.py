@@ -6,7 +6,7 @@ from .cost import CostReport
 from .counts import kernel_from_counts
 from .gaussian_process import GaussianProcessKernel
 from .kernel import AdaptiveLinearOpticsKernel
-from .losses import AlignmentLoss, SVMLoss
+from .losses import AlignmentLoss, MarginalLikelihoodLoss, SVMLoss
 from .training import GradientOptimizer, train_kernel
 from .usefulness import UninformativeKernelWarning
 
@@ -17,6 +17,7 @@ __all__ = [
     "GaussianProcessKernel",
     "GradientOptimizer",
     "Gradients",
+    "MarginalLikelihoodLoss",
     "PhotonicKernel",
     "SVMLoss",
     "UninformativeKernelWarning",
