@@ -1,15 +1,25 @@
-"""The strawberryfields back end against `Interferometer` with `MeasureFock(select=)`."""
+"""The strawberryfields back end against the textbook program, and programs as feature maps."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 
-from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap, AdaptiveLinearOpticsKernel
-from qml_adaptive_lo_strawberryfields import import_strawberryfields
+from qml_adaptive_lo import (
+    AdaptiveLinearOpticsFeatureMap,
+    AdaptiveLinearOpticsKernel,
+    CustomFeatureMap,
+)
+from qml_adaptive_lo_strawberryfields import (
+    ProgramFeatureMap,
+    from_program,
+    import_strawberryfields,
+)
 
-from .timing import best_time, duration, figure, fresh_rows, print_table
+from .timing import best_time, duration, figure, fresh_rows, gram_time, print_table
 
 OUTCOME = (1,)
+MAP_ROWS = 200
 
 
 def textbook_state(feature_map, row):
@@ -51,8 +61,52 @@ def back_end(modes, photons, rows):
     return kernel, seconds / rows, peak_memory(kernel)
 
 
+def adaptive_program(modes, photons):
+    """Return three trainable meshes, with four features and then a measurement between them."""
+    sf = import_strawberryfields()
+    program = sf.Program(modes)
+
+    def mesh(first, gain=1):
+        for column in range(modes - first):
+            for mode in range(first + column % 2, modes - 1, 2):
+                names = (f"w{len(program.free_params) + i}" for i in range(2))
+                theta, phi = program.params(*names)
+                sf.ops.BSgate(gain * theta, phi) | (mode, mode + 1)
+
+    with program.context as q:
+        for mode in range(photons):
+            sf.ops.Fock(1) | 2 * mode
+        mesh(0)
+        for mode in range(4):
+            sf.ops.Rgate(0.3 * program.params(f"x{mode}")) | mode
+        mesh(0)
+        sf.ops.MeasureFock() | 0
+        mesh(1, gain=1 + q[0].par)
+    return program
+
+
+def as_feature_map(modes, photons):
+    """Compare `ProgramFeatureMap` with reading the program again for each row."""
+    program = adaptive_program(modes, photons)
+    reading, feature_map = best_time(partial(ProgramFeatureMap, program, outcome=OUTCOME), 2)
+    names, weights = feature_map.feature_names + feature_map.weight_names, feature_map.weight_values
+
+    def build(row):
+        return from_program(program, dict(zip(names, [*row, *weights], strict=True)))
+
+    fast = AdaptiveLinearOpticsKernel(feature_map=feature_map)
+    slow = AdaptiveLinearOpticsKernel(feature_map=CustomFeatureMap(build, 4, outcome=OUTCOME))
+    x = fresh_rows(MAP_ROWS)
+    slow.evaluate(x[:2])
+    by_row, expected = best_time(partial(slow.evaluate, x), 1)
+    np.testing.assert_allclose(fast.evaluate(x), expected, 0, 1e-9)
+    matrix = gram_time(fast, MAP_ROWS)
+    times = map(duration, (reading, matrix, by_row))
+    return f"{modes}, {photons}", len(weights), *times, f"{figure(by_row / matrix)}x"
+
+
 def main():
-    """Print the time for one row."""
+    """Print the back end's time for one row, and the feature map's for a matrix."""
     kernel, small, small_memory = back_end(6, 3, rows=20)
     _, large, large_memory = back_end(8, 4, rows=3)
     x = fresh_rows(2)
@@ -67,6 +121,8 @@ def main():
             ["8, 4", duration(large), large_memory, density_matrix, ""],
         ],
     )
+    header = ["m, n", "Weights", "Reading", f"{MAP_ROWS}-row matrix", "`from_program` for each row"]
+    print_table([*header, "Speed-up"], (as_feature_map(*size) for size in [(4, 2), (8, 4)]))
 
 
 if __name__ == "__main__":

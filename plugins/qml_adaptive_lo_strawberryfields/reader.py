@@ -88,7 +88,7 @@ def from_program(program: Any, args: Mapping[Any, float] | None = None) -> Adapt
 
 
 def read_program(program: Any, args: Mapping[str, float]) -> Circuit:
-    """Return a program's circuit. Its angles stay open: `args` settle only photon numbers."""
+    """Return a program's circuit. Angles stay open unless `args` alone settle them."""
     segments = _segments(program)
     commands = _commands(segments)
     builder = CircuitBuilder(len(segments[-1].reg_refs))
@@ -117,7 +117,7 @@ def read_program(program: Any, args: Mapping[str, float]) -> Circuit:
             builder.unitary(operations.matrix_of(operation, where), modes, where)
         else:
             try:
-                angles = [_angle(value, builder.measured_modes) for value in operation.p]
+                angles = [_angle(value, builder.measured_modes, args) for value in operation.p]
                 operations.add_angle_gate(builder, operation, angles, modes)
             except ValueError as error:
                 raise ValueError(f"{where} has an unusable angle. {error}") from None
@@ -211,7 +211,7 @@ def _selected(command: _Command) -> Sequence[int | None]:
     return [as_integer(count, f"Each count that {where} selects") for count in counts]
 
 
-def _angle(value: Any, measured: Sequence[int]) -> Any:
+def _angle(value: Any, measured: Sequence[int], args: Mapping[str, float]) -> Any:
     """Return a float, or an expression in free parameters and in the builder's count symbols.
 
     Symbols are read by name. SymPy shares them between programs, and so the values and registers
@@ -222,13 +222,16 @@ def _angle(value: Any, measured: Sequence[int]) -> Any:
             raise ValueError(f"Give one real number or expression; got {reprlib.repr(value)}.")
         return float(value)
     measured_parameter, counts = import_strawberryfields().parameters.MeasuredParameter, {}
-    for symbol in value.free_symbols:
+    symbols = value.free_symbols
+    for symbol in symbols:
         if isinstance(symbol, measured_parameter):
             mode = int(symbol.name.removeprefix("q"))
             if mode not in measured:
                 raise ValueError(f"It uses {symbol.name} before it is measured. Measure it first.")
             counts[symbol] = count_symbol(mode)
-    return value.xreplace(counts)
+    if counts:  # `args` stay out, or SymPy would make a new function for each value of them
+        return value.xreplace(counts)
+    return value.xreplace({symbol: args[symbol.name] for symbol in symbols if symbol.name in args})
 
 
 def _checked_args(args: Any, names: list[str]) -> dict[str, float]:
@@ -263,8 +266,9 @@ def _stage(circuit: Circuit, args: Mapping[str, float], counts: Sequence[int]) -
         )
     values = {**args, **dict(zip(map(count_name, circuit.measured_modes), counts, strict=False))}
     angles = np.zeros(circuit.num_angles)
-    for position in _angles_of(circuit, len(counts)):
-        angles[position] = _value(circuit.expressions[position], values)
+    with np.errstate(all="ignore"):
+        for position in set(_angles_of(circuit, len(counts))):
+            angles[position] = _value(circuit.expressions[position], values)
     return circuit.stage(angles, tuple(counts))
 
 
@@ -273,9 +277,8 @@ def _value(expression: Expression, values: Mapping[str, float]) -> float:
     for number, factors in expression:
         function = function_of(tuple((form, len(names)) for form, names in factors))
         arguments = (np.float64(values[name]) for factor in factors for name in factor.names)
-        with np.errstate(all="ignore"):
-            total += number * function(*arguments)
-    if np.iscomplex(total) or not np.isfinite(total):
+        total += number * function(*arguments)
+    if total.imag or not math.isfinite(total.real):
         given = {name: values[name] for name in sorted(variable_names([expression]))}
         raise ValueError(f"An angle is {total} for {given}. Make it real and finite there.")
     return total.real

@@ -12,8 +12,7 @@ from scipy.stats import unitary_group
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 
-from qml_adaptive_lo import AlignmentLoss, CustomFeatureMap, train_kernel
-from qml_adaptive_lo.optics.noise import Noise
+from qml_adaptive_lo import AlignmentLoss, CustomFeatureMap, Noise, train_kernel
 from qml_adaptive_lo.testing import reference
 from qml_adaptive_lo_strawberryfields import (
     ProgramFeatureMap,
@@ -104,7 +103,9 @@ def test_random_programs_have_the_engines_unitaries(sf, seed, order, outcome):
         numbers = [*row.tolist(), 0.4, -1.3, *outcome]
         expected = engine_unitary(sf, seed, measured, numbers)
         circuit = from_program(program, dict(zip(NAMES, numbers, strict=False)))
-        assert_close(columns, expected[np.ix_(circuit.mode_order, batch.shapes[0].photon_modes)], atol=1e-12)
+        assert_close(
+            columns, expected[np.ix_(circuit.mode_order, batch.shapes[0].photon_modes)], atol=1e-12
+        )
         assert_close(circuit.unitary(outcome), expected, atol=1e-12)
         assert_close(feature_map.interferometer(row).unitary(outcome), expected, atol=1e-12)
 
@@ -209,6 +210,7 @@ def test_the_map_and_the_program_do_not_change_each_other(sf):
     assert_close(clone(kernel).set_params(feature_map__seed=0).evaluate(rows(4, 1)), before)
 
 
+@pytest.mark.filterwarnings("ignore:Every entry of this training matrix")
 def test_it_trains_is_searched_and_opens_without_strawberry_fields(sf, tmp_path):
     X, y = moons(60)
     feature_map = ProgramFeatureMap(random_program(sf, 0, (1,)), outcome=(1,), frozen=["v"])

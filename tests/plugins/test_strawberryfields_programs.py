@@ -379,8 +379,17 @@ def test_args_may_be_keyed_by_parameters_and_may_count_photons(sf):
     np.testing.assert_allclose(circuit.unitary(()), beam_splitter(0.5), 0, 1e-15)
     with pytest.raises(ValueError, match="each once"):
         from_program(program, {photons: 2, angle: 0.25, "angle": 0.5})
-    with pytest.raises(ValueError, match=r"An angle is nan for \{'angle': -1.0\}"):
+    with pytest.raises(ValueError, match=r"BSgate.*must be real"):
         from_program(program, {photons: 2, angle: -1})
+
+
+def test_an_angle_is_refused_only_for_the_counts_that_leave_it_undefined(sf):
+    program = program_of(sf, lambda ops, q: [(ops.Fock(2), 0), (ops.MeasureFock(), 0)])
+    with program.context as q:
+        sf.ops.Rgate(1 / q[0].par) | q[1]
+    assert np.angle(from_program(program).unitary((2,))[1, 1]) == pytest.approx(0.5)
+    with pytest.raises(ValueError, match=r"An angle is inf for \{'count of mode 0': 0\}"):
+        from_program(program).unitary((0,))
 
 
 def test_a_time_domain_program_is_refused(sf):
