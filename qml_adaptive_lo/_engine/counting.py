@@ -7,7 +7,7 @@ import numpy as np
 
 from .._numerics.draws import Keys, binomials, row_keys, scrambled
 from .._numerics.generating import Pairs
-from .._types import RealArray
+from .._types import IntArray, RealArray
 from .branches import Branches, BranchShape
 from .routes import Cost, Estimate, Route
 
@@ -15,7 +15,7 @@ DRAW_SECONDS = 1.5e-7  # for one pair
 STREAM_SECONDS = 6e-5  # to seed the draws of one tile
 
 
-def binomial_rate(hits: RealArray, shots: int) -> RealArray:
+def binomial_rate(hits: RealArray | IntArray, shots: int) -> RealArray:
     """Estimate the chance of a hit for an error bar.
 
     Two hits and two misses are added, so that a count of zero does not claim certainty.

@@ -49,7 +49,7 @@ _scrambled = inner(scrambled)
 def _uniform(streams: Keys, i: int) -> float:
     """Advance stream i, and return a number strictly between 0 and 1."""
     streams[i] += _STEP
-    return ((_scrambled(streams[i]) >> np.uint64(12)) + 0.5) * 2.0**-52
+    return (float(_scrambled(streams[i]) >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
 @inner

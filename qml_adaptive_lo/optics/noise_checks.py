@@ -61,7 +61,7 @@ def as_overlaps(value: Any) -> tuple[tuple[complex, ...], ...] | None:
     try:
         gram = np.ma.filled(np.ma.asarray(value).astype(np.complex128, casting="same_kind"), np.nan)
     except (TypeError, ValueError):
-        gram = np.zeros(0)
+        gram = np.zeros(0, dtype=np.complex128)
     if gram.ndim != 2 or not 0 < len(gram) == gram.shape[1] or not np.isfinite(gram).all():
         raise ValueError(
             "overlaps must be a square matrix of finite numbers, with a row for each photon; got "

@@ -32,6 +32,9 @@ class _Groups(NamedTuple):
     shots: IntArray
     chances: RealArray  # of the counts
 
+    def part(self, rows: slice | np.ndarray) -> "_Groups":
+        return _Groups(self.counts[rows], self.shots[rows], self.chances[rows])
+
 
 def sample_noisy(
     circuit: StagedCircuit, shots: int, noise: Noise, rng: np.random.Generator
@@ -49,9 +52,7 @@ def sample_noisy(
             branch = Branches(shape, circuit.columns(replace(shape, outcome=outcome))[None])
             if len(outcome) < circuit.num_measurements:
                 groups = _split(groups, branch, device, rng)
-                pending += [
-                    _Groups(*(a[i : i + 1] for a in groups)) for i in range(len(groups.shots))
-                ]
+                pending += [groups.part(slice(i, i + 1)) for i in range(len(groups.shots))]
                 continue
             for _ in range(circuit.num_modes - len(outcome)):
                 groups = _split(groups, branch, device, rng)
@@ -61,24 +62,19 @@ def sample_noisy(
 
 def _split(groups: _Groups, branch: Branches, device: Device, rng: np.random.Generator) -> _Groups:
     """Divide each group's shots among the counts of the next detector."""
-    known, shots, chances = groups
-    photons, clicks = branch.shape.num_photons, layout(branch.shape, device).clicks[known.shape[1]]
-    # The most that the next detector can show, if as many counts as possible were dark ones.
-    room = device.most_counts(photons, 1) - (known - (known > 0) * bool(device.dark_counts)).sum(1)
-    room, found = np.minimum(room, 1) if clicks else room, []
-    while len(shots):
-        counts = np.column_stack([known, np.full(len(known), len(found))])
-        own, unsure = chances.copy(), room > len(found)
+    clicks = layout(branch.shape, device).clicks[groups.counts.shape[1]]
+    most = device.most_counts(branch.shape.num_photons, 1)
+    found: list[_Groups] = []
+    while len(groups.shots):  # those whose shots have not all been given a count
+        (known, shots, chances), count = groups, len(found)
+        counts = np.column_stack([known, np.full(len(known), count)])
+        # The last count that is possible takes all shots, whatever rounding has left of its chance.
+        photons = (known - (known > 0) * bool(device.dark_counts)).sum(axis=1)
+        own, unsure = chances.copy(), count < np.minimum(most - photons, 1 if clicks else most)
         own[unsure] = _chances(branch, device, counts[unsure])
         taken = rng.binomial(shots, np.divide(own, chances, np.ones(len(own)), where=own < chances))
-        found.append((counts[taken > 0], taken[taken > 0], own[taken > 0]))
-        left = shots > taken
-        known, room, shots, chances = (
-            known[left],
-            room[left],
-            (shots - taken)[left],
-            (chances - own)[left],
-        )
+        found.append(_Groups(counts, taken, own).part(taken > 0))
+        groups = _Groups(known, shots - taken, chances - own).part(shots > taken)
     return _Groups(*map(np.concatenate, zip(*found, strict=True)))
 
 

@@ -11,6 +11,7 @@ from .._runtime.limits import saturate
 from .._types import Counts
 
 _SAMPLE_SIZE = 32
+_HOPELESS = 1e100  # counting on would only be slow
 
 
 class Outcomes(NamedTuple):
@@ -28,21 +29,21 @@ class Outcomes(NamedTuple):
         """How many there are."""
         clicks, count = sum(self.clicks), 0.0
         for fired in range(min(clicks, self.total) + 1):
-            count += saturate(
-                math.comb(clicks, fired) * fock.dimension(self._free, self.total - fired)
-            )
-            if count != saturate(2 * count) / 2:  # too many already
+            patterns = math.comb(clicks, fired) * fock.dimension(self._free, self.total - fired)
+            count += saturate(patterns)
+            if count > _HOPELESS:
                 break
         return count
 
     def listed(self) -> list[Counts]:
         """Return them all: by the number of photons, then in descending order."""
-        clicks, found = np.array(self.clicks, dtype=bool), []
+        clicks = np.array(self.clicks, dtype=bool)
+        found: list[Counts] = []
         for fired in range(min(sum(self.clicks), self.total) + 1):
             counted = fock.basis(self._free, self.total - fired)[:, int(self.or_fewer) :]
-            for firing in (
-                itertools.combinations(np.flatnonzero(clicks), fired) if len(counted) else ()
-            ):
+            if not len(counted):
+                continue
+            for firing in itertools.combinations(np.flatnonzero(clicks), fired):
                 outcomes = np.zeros((len(counted), len(clicks)), dtype=np.int64)
                 outcomes[:, ~clicks], outcomes[:, list(firing)] = counted, 1
                 found += map(tuple, outcomes.tolist())
