@@ -4,6 +4,7 @@ Noise can make hits(x, y) differ from hits(y, x). The device takes each order eq
 overlap is their mean.
 """
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -22,8 +23,10 @@ from .readout import layout, outcome_probabilities, outcome_work
 from .routes import Cost, Estimate, Route
 
 _PRECISION = 1e-9  # of an entry of the kernel
+_UNDERFLOW = 1e-70  # its fourth power, the product of two hit rates, must keep its digits
+_TILE_SECONDS = 0.05  # the longest tile that the engine cuts
 CALL_SECONDS = 1e-4  # Python's share of one sum
-FLOOR_SECONDS = 5e-9  # for each product in the estimate of a row's rounding
+FLOOR_SECONDS = 2e-8  # for each product in the estimate of a row's rounding
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,8 @@ class NoisyRoute(Route):
     exact = False
     block_rows = WIDTH
     cost_remedy = (
-        "Use fewer rows or photons: under noise a pair takes about 4^(n + r) steps. Loss alone "
-        "is as cheap as the ideal kernel."
+        "Use fewer rows or photons: under noise a pair takes about 4^(n + r) steps, or 2^(n + r) "
+        "with loss alone."
     )
     series_seconds = staticmethod(series_seconds)
     coherent_route: ClassVar[PermanentRoute] = PermanentRoute()  # for devices that only lose light
@@ -78,11 +81,12 @@ class NoisyRoute(Route):
             # Each of about N nodes rebuilds T from every row.
             arrival = photons * self.series_seconds(1, photons, inner_size, 0)
             seconds += 2 / orders * arrival
-        # Each member of one side is copied to every lane, and so is its derivative.
-        workspace += 2 * 16.0 * WIDTH * self.tile_rows * inner_size**2
+        # Each member of a tile's shorter side is copied to every lane, and so is its derivative.
+        members = min(self.tile_rows, WIDTH + math.sqrt(_TILE_SECONDS / seconds))
+        entries = inner_size * (photons + (inner_size if circuit.lossy else photons))
+        workspace += 2 * 16.0 * WIDTH * members * entries
         return Cost(
-            outcome_work(shape, self.device).seconds
-            + FLOOR_SECONDS * inner_size * (photons + inner_size) * photons,
+            outcome_work(shape, self.device).seconds + FLOOR_SECONDS * entries * photons,
             orders * seconds + (DRAW_SECONDS if self.estimates else 0.0),
             16.0 * shape.num_modes * len(shape.inputs),
             workspace,
@@ -108,11 +112,11 @@ class NoisyRoute(Route):
         columns = branches.columns / scales
         if circuit.coherent:
             floors = self.coherent_route.probability_floor(self._ideal(branches.shape, columns))
-            return floors * factors * np.sqrt(self._attenuation(circuit))
+            return _UNDERFLOW + floors * factors * np.sqrt(self._attenuation(circuit))
         series, wiring = circuit.series
         matrices = wiring.left(columns).conj().mT @ wiring.right(columns)
         errors = circuit.efficiency * circuit.pattern.rounding(series, matrices)
-        return factors * np.sqrt(errors / _PRECISION)
+        return _UNDERFLOW + factors * np.sqrt(errors / _PRECISION)
 
     def overlaps_vjp(
         self, left: Branches, right: Branches, d_overlaps: RealArray

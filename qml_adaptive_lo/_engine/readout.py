@@ -22,6 +22,7 @@ from .device import Device
 from .patterns import Pattern
 
 _PATTERNS_PER_CALL = 512
+_UNDERFLOW = 1e-150  # the least rounding error, since smaller ones vanish when squared
 _DERIVATIVE_COST = 4  # a sum's derivative, in sums
 _PROBE_RADIUS = 0.5  # small enough that a probe hardly enlarges the terms of the sum
 
@@ -69,7 +70,7 @@ def pattern_probabilities(
     for members, pattern, series, wiring in _groups(branches.shape, device, patterns):
         values[:, members] = SeriesSum(series, wiring, watched, "all", checkpoint).values().T
         variance += len(members) * pattern.rounding(series, watched, _largest(series, wiring)) ** 2
-    return np.maximum(values, 0.0), np.sqrt(variance)
+    return np.maximum(values, 0.0), np.sqrt(variance) + _UNDERFLOW
 
 
 def pattern_probabilities_vjp(
@@ -136,7 +137,7 @@ def one_body(branches: Branches, device: Device) -> tuple[ComplexArray, RealArra
     response, errors = _response(branches, device)
     brightest = np.vecdot(remaining, remaining).real.sum(axis=1)
     matrices = remaining @ response @ remaining.conj().mT
-    return (matrices + matrices.conj().mT) / 2, errors * brightest
+    return (matrices + matrices.conj().mT) / 2, errors * brightest + _UNDERFLOW
 
 
 def one_body_vjp(branches: Branches, device: Device, d_matrices: ComplexArray) -> ComplexArray:

@@ -21,7 +21,6 @@ from .noise import Noise, as_noise
 from .noisy_sampling import sample_noisy
 from .one_body import one_body_matrix
 from .sampling import sample
-from .stages import Stage as Stage
 from .stages import StagedCircuit, alone
 from .static import OverlapCircuit, overlap_circuit
 

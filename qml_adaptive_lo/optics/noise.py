@@ -123,7 +123,7 @@ class Noise(Versioned):
     @property
     def is_ideal(self) -> bool:
         """Whether every setting has its default, so that the ideal methods apply."""
-        return self == Noise()
+        return not self._changed
 
     @property
     def device(self) -> Device:
@@ -218,8 +218,12 @@ class Noise(Versioned):
         return copy.copy(self)
 
     def __repr__(self) -> str:
-        changed = (f.name for f in fields(self) if getattr(self, f.name) != f.default)
-        return f"Noise({', '.join(f'{name}={getattr(self, name)!r}' for name in changed)})"
+        return f"Noise({', '.join(f'{name}={getattr(self, name)!r}' for name in self._changed)})"
+
+    @property
+    def _changed(self) -> list[str]:
+        """The settings that differ from their defaults."""
+        return [field.name for field in fields(self) if getattr(self, field.name) != field.default]
 
 
 def as_noise(noise: Any) -> Noise | None:

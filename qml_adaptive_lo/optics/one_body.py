@@ -1,5 +1,7 @@
 """The one-body matrix of one circuit, scaled to trace 1 or refused."""
 
+import math
+
 import numpy as np
 
 from .._engine import readout
@@ -31,18 +33,18 @@ def one_body_matrix(
             f"The outcome {shape.outcome} leaves no photon in an unmeasured mode, so there is no "
             "one-body matrix. Choose an outcome with fewer counts, or measure fewer modes."
         )
-    work, by_state = WIDTH * readout.one_body_work(shape, device), _state_work(shape)
-    can_use_state = noise is None and by_state.allowed
-    if not can_use_state:
+    work = WIDTH * readout.one_body_work(shape, device)
+    by_state = _state_work(shape) if noise is None else Work(math.inf, 0.0)
+    if not by_state.allowed:
         work.check(f"The one-body matrix for outcome {shape.outcome}", "Use fewer photons.")
     branch = Branches(shape, circuit.columns(shape)[None])
-    if can_use_state and (by_state.seconds < work.seconds or not work.allowed):
+    if by_state.allowed and (by_state.seconds < work.seconds or not work.allowed):
         return _from_state(branch)
     with job("One-body matrix", work.seconds):
         (matrix,), (rounding,) = readout.one_body(branch, device)
     if (trace := matrix.trace().real) > rounding / _PRECISION:
         return matrix / trace
-    if can_use_state:
+    if by_state.allowed:
         return _from_state(branch)
     raise RareOutcomeError(
         f"The outcome {shape.outcome} is impossible, or too rare for a reliable one-body matrix: "

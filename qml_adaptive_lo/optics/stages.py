@@ -6,13 +6,16 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._checks import MAX_PHOTONS, as_counts, as_outcome, check_circuit_size
+from .._checks import MAX_MODES, MAX_PHOTONS, as_counts, as_outcome, check_circuit_size
 from .._engine.branches import Batch, Branches, BranchShape
 from .._types import ComplexArray, Counts
 from .foreign import photon_counts, stage_matrix
 from .noise import Noise, as_noise
 
 Stage: TypeAlias = ArrayLike | Callable[[Counts], ArrayLike | None] | None
+
+# Noise can add an extra photon from each source, and a dark count in each mode.
+_MOST_COUNTS = 2 * MAX_PHOTONS + MAX_MODES
 
 
 class StagedCircuit:
@@ -103,7 +106,7 @@ class StagedCircuit:
     def stage(self, counts: Sequence[int]) -> ComplexArray:
         """Return the unitary on ``unmeasured_modes(len(counts))`` that follows these counts."""
         level = min(len(as_counts(counts, "counts")), self.num_measurements)
-        matrix = self._resolve(as_outcome(counts, "counts", level, self.num_photons))
+        matrix = self._resolve(as_outcome(counts, "counts", level, _MOST_COUNTS))
         return np.eye(self.num_modes - level, dtype=np.complex128) if matrix is None else matrix
 
     def unitary(self, outcome: Sequence[int]) -> ComplexArray:
@@ -136,7 +139,7 @@ class StagedCircuit:
 
     def _most_counts(self, noise: Noise | None) -> int:
         """Return the most photons that it makes sense to ask about."""
-        return 3 * MAX_PHOTONS if noise and noise.device.adds_counts else self.num_photons
+        return _MOST_COUNTS if noise and noise.device.adds_counts else self.num_photons
 
     def _resolve(self, counts: Counts) -> ComplexArray | None:
         level, stage = len(counts), self._stages[len(counts)]

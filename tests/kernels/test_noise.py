@@ -213,6 +213,12 @@ def test_runs_include_those_with_too_few_counts(name):
     assert raw_kernel(feature_map, noise).estimate(X).runs == 0
 
 
+def test_many_modes_cost_little_while_the_photons_are_few():
+    feature_map, noise = small_map(num_modes=400, num_photons=2), Noise(indistinguishability=0.9)
+    ideal, noisy = (kernel_of(feature_map, noise=n).cost(X).num_bytes for n in (None, noise))
+    assert noisy - ideal < 2**28
+
+
 def test_a_grid_search_reaches_a_setting_and_leaves_the_noise_alone():
     noise, (x, y) = Noise(indistinguishability=0.9, transmittance=0.3), moons(40)
     grid = {"quantum_kernel__noise__g2": [0.0, 0.4]}
@@ -247,6 +253,14 @@ def test_a_noisy_kernel_is_cloned_and_saved_whole():
 def test_what_cannot_be_honoured_is_refused_by_name(feature_map, options, message):
     with pytest.raises(ValueError, match=message):
         kernel_of(feature_map, **options).evaluate(X)
+
+
+@pytest.mark.parametrize("settings", [{}, {"indistinguishability": 0.9}, {"g2": 0.1}])
+def test_the_heaviest_loss_is_right_or_refused(settings):
+    heavy, heavier = (raw_kernel(None, Noise(transmittance=t, **settings)) for t in (1e-12, 1e-25))
+    assert_close(heavy.evaluate(X), heavier.evaluate(X))
+    with pytest.raises(RareOutcomeError):
+        raw_kernel(None, Noise(transmittance=1e-79, **settings)).evaluate(X)
 
 
 def test_too_few_shots_for_a_hit_are_refused():

@@ -7,6 +7,7 @@ import threading
 import numpy as np
 import pytest
 from devices import DEVICES, gram, noises
+from example_maps import KINDS
 from helpers import assert_close, layouts
 from hypothesis import given
 from hypothesis import strategies as st
@@ -150,6 +151,15 @@ def test_samples_fit_the_brute_force_distribution(name, input_state, measured):
     rest = [len(samples) - counts[common].sum() + 1 for counts in (seen, expected)]
     assert chisquare([*seen[common], rest[0]], [*expected[common], rest[1]]).pvalue > 1e-3
     assert abs(np.corrcoef(samples[:-1, 0], samples[1:, 0])[0, 1]) < 0.01  # they are shuffled
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_stages_of_every_map_take_more_counts_than_photons(kind):
+    circuit, noise = KINDS[kind]().interferometer([0.3, 0.1]), Noise(g2=0.5, dark_counts=0.5)
+    beyond = (circuit.num_photons + 1,)
+    expected = noisy_reference.one_body_matrix(circuit, beyond, noise)
+    assert_close(circuit.one_body_matrix(beyond, noise), expected)
+    assert circuit.sample(2000, 0, noise)[:, circuit.measured_modes].max() >= beyond[0]
 
 
 def test_noisy_samples_repeat_with_their_seed():
