@@ -72,10 +72,28 @@ def regression_lines(models, only="", **options):
         yield name, *(f"{score:.3f}" for score in np.mean(found, axis=0))
 
 
+def fast_sine_lines(samples=10):
+    """Count the samples of a noisy sin(12 x) on which the search finds the signal."""
+    kernel = AdaptiveLinearOpticsKernel(feature_map=AdaptiveLinearOpticsFeatureMap(1))
+    covariances = GaussianProcessKernel(kernel), GaussianProcessKernel(kernel, 3.0), RBF()
+    for low, high in ((0, 1), (-1, 1), (-2, 2)):
+        found = np.zeros(len(covariances), dtype=int)
+        for seed in range(samples):
+            rng = np.random.default_rng(300 + seed)
+            X = rng.uniform(low, high, (300, 1))
+            y = np.sin(12 * X[:, 0]) + 0.1 * rng.normal(size=300)
+            for index, covariance in enumerate(covariances):
+                model = GaussianProcessRegressor(ConstantKernel() * covariance + WhiteKernel())
+                with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                    found[index] += model.fit(X[:100], y[:100]).score(X[100:], y[100:]) > 0.95
+        yield f"{low} to {high}", *found
+
+
 def main():
     header = ["Data", "One bandwidth", "`RBF`", "One for each feature", "`RBF`"]
     print_table(header, regression_lines(processes))
     print_table(["With `reps=4`", *header[1:]], regression_lines(processes, "Ishigami", reps=4))
+    print_table(["Range of x", "Default", "`bandwidth=3`", "`RBF()`"], fast_sine_lines())
     header = ["Data", "Untrained", "`MarginalLikelihoodLoss`", "`AlignmentLoss`", "RBF"]
     print_table(header, regression_lines(support_vector_regressors))
 

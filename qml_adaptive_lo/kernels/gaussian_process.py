@@ -109,12 +109,14 @@ class GaussianProcessKernel(Kernel):
             with quietly():
                 return kernel.evaluate(X, Y)
         rows = kernel.feature_map.checked_rows(X, "X")
+        fixed = self.hyperparameter_bandwidth.fixed
+        # A fitted bandwidth may rightly be tiny, as on a linear target, so it gets no warning.
+        with nullcontext() if fixed and not eval_gradient else quietly():
+            matrix = self._covariance(kernel, rows)
         if not eval_gradient:
-            return self._covariance(kernel, rows, searching=False)
-        if self.hyperparameter_bandwidth.fixed:
-            gradient = np.empty((len(rows), len(rows), 0))
-            return self._covariance(kernel, rows, searching=True), gradient
-        matrix = self._covariance(kernel, rows, searching=True)
+            return matrix
+        if fixed:
+            return matrix, np.empty((*matrix.shape, 0))
         return matrix, bandwidth_derivatives(kernel, rows, np.size(self.bandwidth) > 1)
 
     def diag(self, X: ArrayLike) -> RealArray:
@@ -129,13 +131,10 @@ class GaussianProcessKernel(Kernel):
         factor = np.array2string(self._checked_bandwidth(), precision=3, separator=", ")
         return f"GaussianProcessKernel({self.kernel!r}, bandwidth={factor})"
 
-    def _covariance(self, kernel: PhotonicKernel, rows: RealArray, searching: bool) -> RealArray:
+    def _covariance(self, kernel: PhotonicKernel, rows: RealArray) -> RealArray:
         """Return the matrix of some rows, with the prior variance at least on its diagonal."""
-        checksum = zlib.crc32(rows.tobytes())
-        training = self._training_checksum in (None, checksum)
-        with quietly() if searching or not training else nullcontext():
-            matrix = kernel.evaluate(rows)
-        if training:
+        matrix, checksum = kernel.evaluate(rows), zlib.crc32(rows.tobytes())
+        if self._training_checksum in (None, checksum):
             self._training_checksum = checksum
             self._prior_variance = 1 + _NOISE_TERMS * float(matrix.diagonal().max(initial=1.0) - 1)
         np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), self._prior_variance))

@@ -1,4 +1,5 @@
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -115,6 +116,14 @@ def test_a_bandwidth_for_each_feature_finds_the_one_that_matters():
     model = GaussianProcessRegressor(kernel, alpha=0.01).fit(x, y)
     assert model.kernel_.bandwidth[0] > 10 * model.kernel_.bandwidth[1]
     assert_close(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
+
+
+def test_a_fitted_bandwidth_may_be_tiny_without_a_warning():
+    x = rows(40)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model = regression(GaussianProcessKernel(kernel_of()), x, x[:, 0] + 0.1 * rows(40, 1)[:, 0])
+    assert model.kernel_.k1.k2.bandwidth < 0.1
+    assert not [warning for warning in caught if "training matrix" in str(warning.message)]
 
 
 def test_classification():
