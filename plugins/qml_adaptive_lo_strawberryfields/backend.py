@@ -27,6 +27,10 @@ from .engine import (
     run_cost,
 )
 
+# The least Pr[p] that keeps an entry within 1e-9. Amplitudes have errors near 1e-15, which grow
+# with the cutoff.
+_FLOOR, _FLOOR_GROWTH_PER_PHOTON = 1e-11, 1.6
+
 
 class StrawberryFieldsBackend(Backend):
     """Exact: each row's conditional state (Eq. 33) comes from a Program on the Fock engine.
@@ -82,8 +86,8 @@ class FockRoute(VectorRoute):
         return states
 
     def probability_floor(self, branches: Branches) -> float:
-        """Allow for amplitudes with errors near 1e-15, which grow with the cutoff."""
-        return 1e-11 * 1.6**branches.shape.num_photons
+        """Return the least Pr[p] that the engine's rounding allows."""
+        return _FLOOR * _FLOOR_GROWTH_PER_PHOTON**branches.shape.num_photons
 
 
 def _places(shape: BranchShape, cutoff: int) -> list[int]:

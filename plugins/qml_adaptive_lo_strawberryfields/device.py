@@ -24,6 +24,9 @@ from .programs import check_circuit, stage_gates
 
 _MAX_MEASURED_MODES = 13  # MeasureFock spends two of the 26 letters of einsum on each mode
 
+DENSITY_SECONDS = 1e-8  # for each entry of the density matrix that MeasureFock builds
+LOOP_SECONDS = 2e-6  # for each amplitude and mode, in the engine's Python loops
+
 
 class OverlapCounts(NamedTuple):
     """What `run_algorithm1` counted.
@@ -212,7 +215,7 @@ def _check_size(circuit: AdaptiveInterferometer, cutoff: int, runs: float, remed
     # MeasureFock builds the density matrix, even of a pure state. Rgate and the final read-out
     # loop over the ket in Python.
     ket = float(cutoff) ** modes
-    seconds += 1e-8 * ket**2 + 2e-6 * modes * ket
+    seconds += DENSITY_SECONDS * ket**2 + LOOP_SECONDS * modes * ket
     num_bytes += 32 * ket**2 + 8 * modes * runs
     job = f"Running {circuit} on Strawberry Fields (runs: {runs:.3g})"
     check_limits(job, runs * segments * seconds, num_bytes, remedy)

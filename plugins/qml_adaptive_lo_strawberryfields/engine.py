@@ -15,6 +15,15 @@ Command: TypeAlias = tuple[Any, Sequence[int]]  # an operation and its modes
 
 MAX_MODES = 23  # the Fock engine's own limit
 _CACHED_GATES = 128  # the engine keeps this many beam splitters, of cutoff^4 numbers each
+_KET_COPIES = 4  # that are alive while a gate is applied
+_NEGLIGIBLE_PHASE = 1e-15  # mere rounding
+
+# Times of the Fock engine, as benchmarks/strawberry.py runs it.
+RUN_SECONDS = 1e-3  # to compile a program and start an engine
+GATE_SECONDS = 1e-4  # to dispatch a gate
+GATE_ENTRY_SECONDS = 1e-8  # for each of a beam splitter's cutoff^4 entries
+AMPLITUDE_SECONDS = 2e-8  # to move an amplitude
+PRODUCT_SECONDS = 2e-9  # for each of the `cutoff` products that make up an amplitude
 
 
 def cutoff_for(num_photons: int) -> int:
@@ -30,8 +39,10 @@ def run_cost(num_modes: int, cutoff: int, num_gates: int) -> tuple[float, float]
     if num_modes > MAX_MODES:
         return math.inf, math.inf
     amplitudes = float(cutoff) ** num_modes
-    gate = 1e-4 + 1e-8 * cutoff**4 + amplitudes * (2e-8 + 2e-9 * cutoff)
-    return 1e-3 + num_gates * gate, 16.0 * (4 * amplitudes + _CACHED_GATES * cutoff**4)
+    gate = GATE_SECONDS + GATE_ENTRY_SECONDS * cutoff**4
+    gate += amplitudes * (AMPLITUDE_SECONDS + PRODUCT_SECONDS * cutoff)
+    entries = _KET_COPIES * amplitudes + _CACHED_GATES * cutoff**4
+    return RUN_SECONDS + num_gates * gate, 16.0 * entries
 
 
 def fock_ket(counts: Sequence[int], cutoff: int) -> ComplexArray:
@@ -67,7 +78,7 @@ def gates(columns: ComplexArray, modes: Sequence[int], *, phases: bool = True) -
                 rest[row - 1 : row + 1] = inverse @ rest[row - 1 : row + 1]
                 # Pairs ascend: on a pure state, BSgate is silently wrong if its second mode is 0.
                 commands.append((ops.BSgate(theta, phi), (modes[row - 1], modes[row])))
-        if phases and abs(angle := cmath.phase(rest[column, column])) > 1e-15:  # not mere rounding
+        if phases and abs(angle := cmath.phase(rest[column, column])) > _NEGLIGIBLE_PHASE:
             commands.append((ops.Rgate(angle), (modes[column],)))
     return commands[::-1]
 

@@ -21,6 +21,8 @@ from .permanents import permanent_error
 
 # Eq. 39 has four inner products in all, and an entry must be right to 1e-9.
 _TOLERANCE = 1e-9 / 4
+# Amplitudes with errors near 1e-16 need this Pr[p], as on the native route by states.
+_AMPLITUDE_FLOOR = 1e-12
 
 
 class WalrusBackend(Backend):
@@ -78,8 +80,10 @@ class _LemmaRoute(Route):
         """Keep the rounding of the sum, and that of the unitary itself, below 1e-9 of Pr[p]."""
         couplings = lemma.couplings(branches.columns, branches.shape)
         # An error of 1e-16 in one entry of the unitary is multiplied by the other couplings.
-        unitary = 1e-12 * (couplings.prod(axis=1) / couplings.min(axis=1, initial=1.0)) ** 2
-        return np.maximum(self._error(branches) / _TOLERANCE, np.maximum(unitary, 1e-100))
+        unitary = (
+            _AMPLITUDE_FLOOR * (couplings.prod(axis=1) / couplings.min(axis=1, initial=1.0)) ** 2
+        )
+        return np.maximum(self._error(branches) / _TOLERANCE, np.maximum(unitary, lemma.TINY))
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,10 @@ from qml_adaptive_lo.optics import AdaptiveInterferometer
 
 from .permanents import minors, permanent_seconds, permanents
 
+PAIR_SECONDS = 3e-7  # NumPy's overhead for each pair of rows
+PRODUCT_SECONDS = 1e-9  # for each of the m n^2 products in C
+TINY = 1e-100  # stands for 0 in a divisor; its square is still a normal number
+
 
 def lemma1(
     circuit: AdaptiveInterferometer,
@@ -134,7 +138,7 @@ def single_permanent_cost(p: BranchShape) -> Cost:
 
 def couplings(u: ComplexArray, p: BranchShape) -> RealArray:
     """Return the norm of the detector's row for each detected photon. It is never quite 0."""
-    return np.maximum(np.linalg.norm(_detector_rows(u, p), axis=-1), 1e-100)
+    return np.maximum(np.linalg.norm(_detector_rows(u, p), axis=-1), TINY)
 
 
 def _detector_rows(u: ComplexArray, p: BranchShape) -> ComplexArray:
@@ -148,7 +152,7 @@ def _c(u: ComplexArray, v: ComplexArray, k: int) -> ComplexArray:
 
 
 def _product_seconds(p: BranchShape) -> float:
-    return 3e-7 + 1e-9 * p.num_modes * p.num_photons**2
+    return PAIR_SECONDS + PRODUCT_SECONDS * p.num_modes * p.num_photons**2
 
 
 def _splits(p: BranchShape) -> tuple[IntArray, IntArray]:

@@ -13,6 +13,13 @@ from qml_adaptive_lo.backends import ComplexArray, IntArray, compiled
 
 MAX_SIZE = 22  # past this, `permanent_error` alone would move a kernel entry by 1e-9
 
+# Times of `minors`, as benchmarks/lemma1.py runs it.
+PERMANENT_SECONDS = 1e-7  # for each permanent
+ROW_SECONDS = 4e-8  # to gather and normalise a row
+TERM_SECONDS = 1.6e-9  # for each row, times 2^size
+# Rounding errors, relative to the terms of a permanent: a fixed part, and a part times 2^size.
+_FIXED_ERROR, _TERM_ERROR = 2.5e-15, 2.5e-17
+
 
 def minors(matrices: ComplexArray, rows: IntArray, columns: IntArray) -> ComplexArray:
     """Return Per(M[rows[i]][:, columns[j]]) at [..., i, j], for each matrix M of a stack."""
@@ -30,7 +37,9 @@ def permanents(matrices: ComplexArray) -> ComplexArray:
 
 def permanent_seconds(size: int) -> float:
     """Estimate the time of one permanent. It is infinite if the result would be unreliable."""
-    return 1e-7 + size * (4e-8 + 1.6e-9 * 2**size) if size <= MAX_SIZE else math.inf
+    if size > MAX_SIZE:
+        return math.inf
+    return PERMANENT_SECONDS + size * (ROW_SECONDS + TERM_SECONDS * 2**size)
 
 
 def permanent_error(size: int) -> float:
@@ -38,7 +47,7 @@ def permanent_error(size: int) -> float:
 
     The Walrus adds its 2^(size - 1) terms one by one, and similar terms all round the same way.
     """
-    return 2.5e-15 + 2.5e-17 * 2**size
+    return _FIXED_ERROR + _TERM_ERROR * 2**size
 
 
 @compiled
