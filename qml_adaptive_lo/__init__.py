@@ -18,11 +18,13 @@ if TYPE_CHECKING:
     from .kernels import GaussianProcessKernel as GaussianProcessKernel
     from .kernels import GradientOptimizer as GradientOptimizer
     from .kernels import MarginalLikelihoodLoss as MarginalLikelihoodLoss
+    from .kernels import ProjectedKernel as ProjectedKernel
     from .kernels import SVMLoss as SVMLoss
     from .kernels import UninformativeKernelWarning as UninformativeKernelWarning
     from .kernels import kernel_from_counts as kernel_from_counts
     from .kernels import train_kernel as train_kernel
     from .models import AdaptiveLinearOpticsClassifier as AdaptiveLinearOpticsClassifier
+    from .models import AdaptiveLinearOpticsFeatures as AdaptiveLinearOpticsFeatures
     from .models import AdaptiveLinearOpticsNetwork as AdaptiveLinearOpticsNetwork
     from .models import AdaptiveLinearOpticsNystroem as AdaptiveLinearOpticsNystroem
     from .optics import AdaptiveInterferometer as AdaptiveInterferometer
@@ -39,6 +41,7 @@ _HOMES = {
     "AdaptiveInterferometer": "optics",
     "AdaptiveLinearOpticsClassifier": "models",
     "AdaptiveLinearOpticsFeatureMap": "feature_maps",
+    "AdaptiveLinearOpticsFeatures": "models",
     "AdaptiveLinearOpticsKernel": "kernels",
     "AdaptiveLinearOpticsNetwork": "models",
     "AdaptiveLinearOpticsNystroem": "models",
@@ -48,6 +51,7 @@ _HOMES = {
     "GradientOptimizer": "kernels",
     "MarginalLikelihoodLoss": "kernels",
     "Noise": "optics",
+    "ProjectedKernel": "kernels",
     "RareOutcomeError": "optics",
     "SVMLoss": "kernels",
     "TooLargeError": "_runtime.limits",

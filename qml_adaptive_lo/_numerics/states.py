@@ -40,13 +40,15 @@ class StateBuilder:
     def states(self, columns: ComplexArray) -> ComplexArray:
         """Map (count, modes, photons) columns to (count, dimension) amplitudes."""
         out = np.empty((len(columns), len(self._norms)), dtype=np.complex128)
-        _forward(*self._operands(columns), out, None)
+        packed, work = self._operands(columns)
+        _forward(packed, len(out), work, out, None)
         return out
 
     def probabilities(self, columns: ComplexArray) -> RealArray:
         """Return the squared moduli of `states`, without storing the states."""
         out = np.empty((len(columns), len(self._norms)))
-        _forward(*self._operands(columns), None, out)
+        packed, work = self._operands(columns)
+        _forward(packed, len(out), work, None, out)
         return out
 
     def pull_back(self, columns: ComplexArray, d_states: ComplexArray) -> ComplexArray:
@@ -58,12 +60,12 @@ class StateBuilder:
         return self._adjoint(columns, None, np.require(d_probabilities, np.float64, ["C", "W"]))
 
     def _adjoint(self, columns: ComplexArray, d_states: Any, d_probabilities: Any) -> ComplexArray:
-        operands = self._operands(columns)
-        out = np.zeros_like(operands[0])
-        _backward(*operands, d_states, d_probabilities, out)
+        packed, work = self._operands(columns)
+        out = np.zeros_like(packed)
+        _backward(packed, len(columns), work, d_states, d_probabilities, out)
         return (out if np.iscomplexobj(out) else from_lanes(out, len(columns))).conj()
 
-    def _operands(self, columns: ComplexArray) -> tuple[Any, ...]:
+    def _operands(self, columns: ComplexArray) -> tuple[Any, Any]:
         """Lay out the columns and a table. `top` shows the final state's entries as real lanes."""
         entries = math.prod(self._shape)
         table: np.ndarray
@@ -74,7 +76,7 @@ class StateBuilder:
             table = np.empty(self._shape, dtype=np.complex128)
         last = table[-1].view(np.float64).reshape(self._shape[1], 2, -1)
         top = last[len(last) - len(self._norms) :]
-        return packed, len(columns), (self._steps, table, top, self._norms)
+        return packed, (self._steps, table, top, self._norms)
 
 
 def _detections(outcome: Counts) -> tuple[IntArray, IntArray, IntArray, IntArray]:

@@ -7,6 +7,7 @@ from .counts import kernel_from_counts
 from .gaussian_process import GaussianProcessKernel
 from .kernel import AdaptiveLinearOpticsKernel
 from .losses import AlignmentLoss, MarginalLikelihoodLoss, SVMLoss
+from .projected import ProjectedKernel
 from .training import GradientOptimizer, train_kernel
 from .usefulness import UninformativeKernelWarning
 
@@ -19,6 +20,7 @@ __all__ = [
     "Gradients",
     "MarginalLikelihoodLoss",
     "PhotonicKernel",
+    "ProjectedKernel",
     "SVMLoss",
     "UninformativeKernelWarning",
     "kernel_from_counts",

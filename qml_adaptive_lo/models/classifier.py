@@ -1,67 +1,76 @@
 """The paper's explicit method, as a scikit-learn classifier."""
 
 import copy
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.optimize import minimize
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils.validation import check_is_fitted
 
-from .._checks import as_integer, as_labels, as_n_jobs, as_optional_integer, as_shots
+from .._checks import as_integer, as_labels, as_n_jobs, as_reals, as_shots, as_vector
 from .._engine.routes import seeded_rng
-from .._numerics.adam import adam
-from .._runtime.saving import Versioned
-from .._runtime.tasks import counted, job
-from .._types import IntArray, RealArray
+from .._runtime.seeds import resolve_seed
+from .._runtime.tasks import job
+from .._types import RealArray
 from ..feature_maps import FeatureMap
 from ..feature_maps.adaptive import map_for_data
 from ..feature_maps.base import checked_map
+from ..feature_maps.linear import linear_map_for_data
+from ..optics.noise import Noise
+from .base import PhotonicEstimator
 from .explicit import Binning, ExplicitModel
+from .fitting import Objective, bin_frequencies
+from .inputs import estimator_classes, estimator_rows
 
-_PROBE = 0.05  # radians by which shot-based training perturbs each angle
-_PROBES_PER_STEP = 16
 
-
-class AdaptiveLinearOpticsClassifier(Versioned, ClassifierMixin, BaseEstimator):
+class AdaptiveLinearOpticsClassifier(ClassifierMixin, PhotonicEstimator):
     """Classify by where the photons land after a trained mesh (Algorithms 2 and 3).
 
     A universal mesh follows the feature map, and each final pattern of counts belongs to one
     class. With Pr(y | p) the probability of class y's patterns given the selected outcome (Eq. 24),
 
-        predict_proba = softmax(sharpness * classes * Pr(y | p) + bias)
+        ``predict_proba = softmax(sharpness * classes * Pr(y | p) + bias)``
 
     The angles and biases minimise the cross-entropy. A step builds each row's conditional state.
 
     Parameters
     ----------
-    feature_map : AdaptiveLinearOpticsFeatureMap or CustomFeatureMap, optional
-        By default, the built-in map, sized and calibrated for the training data.
+    feature_map : FeatureMap, optional
+        By default, a small circuit whose phases are a trained linear function of the standardised
+        features. If the map is not to be trained, the built-in map, sized and calibrated for the
+        data.
     binning : callable, optional
         Maps the tuple of counts in the unmeasured modes to a position in `classes_` (Eq. 23). By
         default the patterns, in basis order, are dealt to the classes in turn.
     sharpness : float
         Smaller values regularise more.
+    train_feature_map : bool, optional
+        Whether to train the map's weights too, apart from frozen ones. By default, only if there
+        is neither a `feature_map` nor `shots`. The map that you pass is never changed.
+    weight_decay : float
+        If the map's weights move by v, ``weight_decay |v|^2 / 2`` is added to the summed loss.
+    noise : Noise, optional
+        Train and predict on this imperfect device. Only runs that report every photon count.
     shots : int, optional
-        Estimate Pr(y | p) from this many heralded runs per row (Eq. 25). Training then uses counts
+        Estimate Pr(y | p) from this many kept runs per row (Eq. 25). Training then uses counts
         alone, by simultaneous perturbation. Without shots it uses L-BFGS on the exact gradient.
     max_iter : int
     seed : int, optional
-        Fixes the initial angles and the counts.
+        Fixes the initial angles and the counts. With None, they follow Qiskit's
+        ``algorithm_globals.random_seed``.
     n_jobs : int, optional
         Threads, as for the kernel.
 
     Attributes
     ----------
     classes_ : ndarray
-    feature_map_ : the map in use
+    feature_map_ : the map in use, with any training
     weights_ : ndarray
         The angles of `mesh`, then the biases. `AdaptiveLinearOpticsNetwork` takes the same.
     loss_curve_ : list of float
-        The loss at each iteration.
+        The mean loss at each iteration.
     n_iter_ : int
 
     Examples
@@ -72,12 +81,20 @@ class AdaptiveLinearOpticsClassifier(Versioned, ClassifierMixin, BaseEstimator):
     True
     """
 
+    # Classifiers saved in format 1 lack these, and kept their map fixed.
+    train_feature_map: bool | None = False
+    weight_decay = 200.0
+    noise: Noise | None = None
+
     def __init__(
         self,
         feature_map: FeatureMap | None = None,
         *,
         binning: Binning | None = None,
         sharpness: float = 10.0,
+        train_feature_map: bool | None = None,
+        weight_decay: float = 200.0,
+        noise: Noise | None = None,
         shots: int | None = None,
         max_iter: int = 100,
         seed: int | None = 0,
@@ -86,30 +103,41 @@ class AdaptiveLinearOpticsClassifier(Versioned, ClassifierMixin, BaseEstimator):
         self.feature_map = feature_map
         self.binning = binning
         self.sharpness = sharpness
+        self.train_feature_map = train_feature_map
+        self.weight_decay = weight_decay
+        self.noise = noise
         self.shots = shots
         self.max_iter = max_iter
         self.seed = seed
         self.n_jobs = n_jobs
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Train the mesh and the biases (Algorithm 2). If that fails, an earlier fit is kept."""
-        trial = copy.copy(self)
-        trial._fit(X, y)
-        self.__dict__ = trial.__dict__
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Train the model (Algorithm 2). If that fails, an earlier fit is kept.
+
+        A row whose `sample_weight` is 2 counts as two rows, and one with 0 is left out.
+        """
+        with self._fitting() as trial:
+            trial._fit(X, y, sample_weight)
         return self
 
     def bin_probabilities(self, X: ArrayLike) -> RealArray:
-        """Return Pr(y | p) for each row and class: Eq. 24, or Eq. 25 with shots."""
+        """Return Pr(y | p) for each row and class: Eq. 24, or Eq. 25 with shots.
+
+        It follows the present `noise` and `shots`, which may differ from those of the training.
+        """
         check_is_fitted(self)
-        rows = validate_data(self, X, reset=False, dtype=np.float64)
-        with job("Predicting", 1e-5 * len(rows), as_n_jobs(self.n_jobs)):
-            bins = self.model_.bin_probabilities(self.weights_, *self.model_.parts(rows))
-        if self.shots is None:
+        model, feature_map, shots = self.model_, self.feature_map_, as_shots(self.shots)
+        rows = estimator_rows(self, X, feature_map, reset=False)
+        noise = feature_map.noise_in_force(self.noise)
+        shapes, reader = feature_map.shapes(rows, "X", noise), model.reader(noise)
+        work = feature_map.work(shapes) + model.work(reader, shapes) + model.binning_work(shapes)
+        work.check(f"Classifying {len(rows)} rows")
+        with job("Predicting", work.seconds, as_n_jobs(self.n_jobs)):
+            batches = feature_map.branches(rows, "X", noise)
+            bins = model.run(reader, self.weights_, batches, "X").bins
+        if shots is None:
             return bins
-        seed = as_optional_integer(self.seed, "seed")
-        return self._counted(
-            bins, np.random.default_rng() if seed is None else seeded_rng(seed, rows)
-        )
+        return bin_frequencies(bins, shots, seeded_rng(resolve_seed(self.seed), rows))
 
     def predict_proba(self, X: ArrayLike) -> RealArray:
         """Return the probability of each class, in the order of `classes_`."""
@@ -117,77 +145,81 @@ class AdaptiveLinearOpticsClassifier(Versioned, ClassifierMixin, BaseEstimator):
         return np.exp(self.model_.log_probabilities(self.weights_, bins))
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """Return the likeliest class for each row (Algorithm 3)."""
+        """Return the likeliest class for each row (Algorithm 3), in the form of the labels."""
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
-    def _fit(self, X: ArrayLike, y: ArrayLike) -> None:
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the share of the rows that are classified correctly."""
+        found, truth = as_labels(self.predict(X), "y"), as_labels(y, "y")
+        if truth.dtype == object:  # intervals, which scikit-learn's metrics refuse
+            found, truth = found.astype(str), truth.astype(str)
+        weights = None if sample_weight is None else _as_weights(sample_weight, len(found))
+        return float(accuracy_score(truth, found, sample_weight=weights))
+
+    def _fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None) -> None:
         steps, shots = as_integer(self.max_iter, "max_iter", 1), as_shots(self.shots)
-        rng = np.random.default_rng(as_optional_integer(self.seed, "seed"))
-        if y is not None and np.asarray(y).dtype.kind != "c":  # scikit-learn words those two errors
-            as_labels(y, "y")  # and lets a missing label among text through
-        rows, y = validate_data(self, X, y, dtype=np.float64)
-        check_classification_targets(y)
-        self.classes_, labels = np.unique(y, return_inverse=True)
-        classes = len(self.classes_)
-        if classes < 2:
-            raise ValueError(f"y holds one class, {self.classes_[0]!r}. Give at least two.")
-        if self.feature_map is None:
-            self.feature_map_: FeatureMap = map_for_data(rows, least_modes=classes + 1)
+        trains, decay = self._trains_the_map(), _as_decay(self.weight_decay)
+        given = None if self.feature_map is None else copy.copy(checked_map(self.feature_map))
+        rows = estimator_rows(self, X, given, reset=True)
+        self.classes_, labels = estimator_classes(y, len(rows))
+        classes, weights = len(self.classes_), np.ones(len(rows))
+        if sample_weight is not None:
+            weights = _as_weights(sample_weight, len(rows))
+            rows, labels, weights = rows[weights > 0], labels[weights > 0], weights[weights > 0]
+        if given is not None:
+            feature_map = given
+        elif trains:
+            feature_map = linear_map_for_data(rows, weights, classes)
         else:
-            self.feature_map_ = copy.copy(checked_map(self.feature_map))
-            self.feature_map_.checked_rows(X, "X")
-        model = self.model_ = ExplicitModel(
-            self.feature_map_, rows[0], classes, self.binning, self.sharpness
-        )
-        start = np.concatenate([rng.uniform(0, 2 * np.pi, model.num_modes**2), np.zeros(classes)])
-        with job("Training", 1e-3, as_n_jobs(self.n_jobs)):
-            data = model.parts(rows, passes=steps * (4 if shots is None else 2 * _PROBES_PER_STEP))
-            if shots is None:
-                self._fit_exactly(lambda w: model.cross_entropy(w, *data, labels), start, steps)
-            else:
-                measure = partial(self._probe, data, labels, rng)
-                with counted("Training", measure, steps) as step:
-                    self.weights_, self.loss_curve_ = adam(step, start, steps, rate=0.15)
-        self.n_iter_ = len(self.loss_curve_)
-
-    def _fit_exactly(self, loss: Any, start: RealArray, steps: int) -> None:
-        self.loss_curve_ = []
-
-        def record(intermediate_result: Any) -> None:
-            self.loss_curve_.append(float(intermediate_result.fun))
-
-        with counted("Training", loss, steps) as step:
-            result = minimize(
-                step,
-                start,
-                jac=True,
-                method="L-BFGS-B",
-                callback=record,
-                options={"maxiter": steps},
+            feature_map = map_for_data(rows, least_modes=classes + 1)
+        trained = feature_map.trainable & trains
+        if trains and not trained.any():
+            raise ValueError(
+                "train_feature_map=True, but feature_map has no weights that are not frozen. Give "
+                "it some, or leave train_feature_map out."
             )
-        self.weights_, self.loss_curve_ = result.x, self.loss_curve_ or [float(result.fun)]
+        model = ExplicitModel(feature_map, rows[0], classes, self.binning, self.sharpness)
+        total, noise = weights.sum(), feature_map.noise_in_force(self.noise)
+        objective = Objective(
+            model, rows, labels, weights / total, trained, decay / total, noise, shots
+        )
+        objective.work(steps).check(
+            f"Training on {len(rows)} rows of {classes} classes for {steps} iterations",
+            "Lower max_iter, or use fewer rows, classes, photons or modes.",
+        )
+        with job("Training", objective.work(1).seconds, as_n_jobs(self.n_jobs)):
+            rng = np.random.default_rng(resolve_seed(self.seed))
+            point, self.loss_curve_ = objective.minimize(steps, rng)
+        self.weights_, model.feature_map = objective.split(point)
+        self.model_, self.feature_map_, self.n_iter_ = (
+            model,
+            model.feature_map,
+            len(self.loss_curve_),
+        )
 
-    def _probe(
-        self, data: Any, labels: IntArray, rng: np.random.Generator, weights: RealArray
-    ) -> tuple[float, RealArray]:
-        """Estimate the loss and its gradient from counts at pairs of nearby angles."""
-        model, classes = self.model_, len(self.classes_)
-        truth, losses = labels[:, None] == np.arange(classes), []
-        gradient = np.zeros_like(weights)
-        for _ in range(_PROBES_PER_STEP):
-            direction = rng.choice([-1.0, 1.0], len(weights))
-            direction[-classes:] = 0.0  # the biases are classical, and have an exact derivative
-            for step in (_PROBE, -_PROBE):
-                bins = self._counted(
-                    model.bin_probabilities(weights + step * direction, *data), rng
-                )
-                logs = model.log_probabilities(weights, bins)
-                losses.append(-logs[truth].mean())
-                gradient += losses[-1] * direction / step
-                gradient[-classes:] += (np.exp(logs) - truth).mean(axis=0)
-        return float(np.mean(losses)), gradient / len(losses)
+    def _trains_the_map(self) -> bool:
+        if self.train_feature_map is None:
+            return self.feature_map is None and self.shots is None
+        if not isinstance(self.train_feature_map, bool | np.bool_):
+            raise ValueError(
+                f"train_feature_map must be True, False or None; got {self.train_feature_map!r}."
+            )
+        return bool(self.train_feature_map)
 
-    def _counted(self, bins: RealArray, rng: np.random.Generator) -> RealArray:
-        shots = as_shots(self.shots) or 1
-        return rng.multinomial(shots, bins) / shots
+
+def _as_decay(value: Any) -> float:
+    decay = as_reals(value, "weight_decay")
+    if np.ndim(value) or decay < 0:
+        raise ValueError(f"weight_decay must be one number, 0 or more; got {value!r}.")
+    return decay.item()
+
+
+def _as_weights(values: Any, count: int) -> RealArray:
+    weights = as_vector(values, "sample_weight", count)
+    if (negative := np.flatnonzero(weights < 0)).size:
+        row = negative[0]
+        raise ValueError(f"sample_weight[{row}] is {weights[row]}. Give weights of 0 or more.")
+    if not weights.any():
+        raise ValueError("sample_weight is zero for every row. Give some row a weight above zero.")
+    return weights

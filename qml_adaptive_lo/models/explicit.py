@@ -1,31 +1,36 @@
 """The explicit method's model: a trainable mesh after the feature map, then bins (Eq. 23 to 25)."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax
 
 from .._checks import as_integer, as_positive
 from .._engine.branches import Batch, Branches, BranchShape, Shapes
-from .._engine.exact import StateRoute
-from .._engine.plan import check_comparable
-from .._engine.prepare import reliable_states
 from .._numerics import fock
-from .._runtime.limits import check_limits, saturate
-from .._runtime.tasks import row_slices, run_tasks
-from .._types import ComplexArray, Counts, IntArray, RealArray
+from .._observables.observables import Bins
+from .._observables.reader import Reader, Reading
+from .._observables.sources import PASS_SECONDS, PRODUCT_SECONDS
+from .._runtime.limits import Work, saturate
+from .._runtime.tasks import checkpoint, row_slices, run_tasks
+from .._types import ComplexArray, Counts, RealArray
 from ..feature_maps import FeatureMap
 from ..optics.components import check_mesh_size, mesh_gradient, mesh_rows
+from ..optics.noise import Noise
 
 Binning = Callable[[Counts], int]
 
-_ROUTE = StateRoute()
+_COLUMN_SECONDS = 2e-5  # Python's share of one column of the mesh
+_BINNING_SECONDS = 2e-6  # for one call of the user's function
+_ROW_SECONDS = 2e-7  # to start a small matrix product
+_SOFTMAX_PASSES = 20  # over the scores, to find the class probabilities and their derivatives
 
 
 class ExplicitModel:
-    """Scores ``sharpness * classes * Pr(y | p) + bias``, and their derivatives.
+    """Scores ``sharpness * classes * Pr(y | p) + bias``.
 
     The weights are the angles of a `mesh` on the unmeasured modes, then a bias for each class.
+    Saved classifiers and networks name this class and its attributes.
     """
 
     def __init__(
@@ -38,10 +43,9 @@ class ExplicitModel:
     ) -> None:
         if binning is not None and not callable(binning):
             raise ValueError(f"binning must be None or a function of the counts; got {binning!r}.")
-        circuit = feature_map.interferometer(example)
+        shape = next(iter(feature_map.shapes(example[None], "X")))[0]
         self.feature_map, self.num_classes = feature_map, num_classes
-        self.sizes = circuit.num_modes, circuit.num_measurements
-        self.num_modes = circuit.num_modes - circuit.num_measurements
+        self.num_modes = shape.num_modes - shape.num_measurements
         self.gain = as_positive(sharpness, "sharpness") * num_classes
         self._binning, self._bins = binning, dict[int, RealArray]()
         if self.num_modes < 2:
@@ -56,123 +60,66 @@ class ExplicitModel:
         """The number of angles and biases."""
         return self.num_modes**2 + self.num_classes
 
-    def parts(self, rows: RealArray, passes: float = 1.0) -> tuple[list[Batch], float]:
-        """Cut the rows' branches into tasks, and estimate the seconds of one pass over them."""
-        self._check_size(self.feature_map.shapes(rows, "X"), passes)
-        parts: list[Batch] = []
-        total = 0.0
-        for group in self.feature_map.branches(rows, "X"):
-            check_comparable(
-                [self.sizes, *((s.num_modes, s.num_measurements) for s in group.shapes)]
-            )
-            for shape in group.shapes:
-                self._fill_bins(shape, alone=len(group.branches) == 1)
-            seconds = sum(_ROUTE.cost(shape).row_seconds for shape in group.shapes)
-            parts += map(group.part, row_slices(len(group.rows), 8 * seconds, most=256))
-            total += seconds * len(group.rows)
-        run_tasks(lambda part: len(reliable_states(part, "X").rows), parts, total)
-        return parts, total
+    def reader(self, noise: Noise | None) -> Reader:
+        """Return what reads Pr(y | p) on this device."""
+        return Reader(Bins(self.num_modes, self.num_classes, self._table), noise)
 
-    def bin_probabilities(
-        self, weights: RealArray, parts: Sequence[Batch], seconds: float
-    ) -> RealArray:
-        """Return Pr(y | p) for each row and class."""
-        unitary, _ = mesh_rows(weights[: -self.num_classes], self.num_modes)
-        found = np.empty((sum(len(part.rows) for part in parts), self.num_classes))
+    def work(self, reader: Reader, shapes: Shapes, pull_backs: int = 0) -> Work:
+        """Estimate `run` on rows of these shapes, and some calls of the result's `vjp`."""
+        modes, branches, entries = self.num_modes, 0, 0
+        for each, count in shapes.items():
+            self._check_patterns(each)
+            branches += count * len(each)
+            entries += count * sum(shape.num_modes * len(shape.inputs) for shape in each)
+        scores = sum(shapes.values()) * self.num_classes
+        mesh = Work(modes * _COLUMN_SECONDS + 8 * PASS_SECONDS * modes**3, 32.0 * modes**3)
+        mixing = branches * _ROW_SECONDS + entries * (2 * PASS_SECONDS + modes * PRODUCT_SECONDS)
+        light = Work(mixing + _SOFTMAX_PASSES * PASS_SECONDS * scores, 48.0 * (entries + scores))
+        return mesh + (1 + 2 * pull_backs) * light + reader.work(shapes, pull_backs)
 
-        def fill(part: Batch) -> None:
-            sums = self._forward(unitary, part)[1]
-            found[part.rows] = sums / sums.sum(axis=1, keepdims=True)
+    def binning_work(self, shapes: Shapes) -> Work:
+        """Estimate the calls of `binning` that these shapes still need."""
+        unseen = {shape.num_remaining for each in shapes for shape in each} - self._bins.keys()
+        patterns = sum(saturate(fock.dimension(self.num_modes, photons)) for photons in unseen)
+        return Work(0.0 if self._binning is None else _BINNING_SECONDS * patterns, 0.0)
 
-        run_tasks(fill, parts, seconds)
-        return found
+    def run(
+        self, reader: Reader, weights: RealArray, batches: Sequence[Batch], name: str
+    ) -> "ModelPass":
+        """Send the light of some rows through the mesh, and bin it."""
+        for batch in batches:
+            for shape in batch.shapes:  # in this thread, since `binning` is the user's code
+                self._table(shape.num_remaining)
+        unitary, shifters = mesh_rows(weights[: -self.num_classes], self.num_modes)
+        mixed = [
+            Batch(b.rows, tuple(Branches(c.shape, _mixed(unitary, c.columns)) for c in b.branches))
+            for b in batches
+        ]
+        return ModelPass(reader.read(mixed, name), batches, unitary, shifters)
 
     def log_probabilities(self, weights: RealArray, bins: RealArray) -> RealArray:
         """Turn bin probabilities into the logarithms of class probabilities."""
-        return log_softmax(self.gain * bins + weights[-self.num_classes :], axis=1)
+        scores = np.ascontiguousarray(bins.T) * self.gain + weights[-self.num_classes :, None]
+        scores -= scores.max(axis=0)  # NumPy reduces a few long rows faster than many short ones
+        return (scores - np.log(np.exp(scores).sum(axis=0))).T.copy()
 
-    def backward(
-        self, unitary: ComplexArray, part: Batch, seed: Callable[[RealArray], RealArray]
-    ) -> tuple[ComplexArray, list[ComplexArray]]:
-        """Return each row's derivatives by the conjugates of the mesh and of the columns before it.
-
-        `seed` turns the part's bin probabilities into derivatives by its scores.
-        """
-        batches, sums = self._forward(unitary, part)
-        totals, measured = sums.sum(axis=1, keepdims=True), self.sizes[1]
-        by_bins = self.gain * seed(sums / totals)
-        by_sums = (by_bins - np.vecdot(by_bins, sums / totals)[:, None]) / totals
-        by_unitary, by_columns = np.zeros((len(sums), *unitary.shape), np.complex128), []
-        for before, after in zip(part.branches, batches, strict=True):
-            by_states = after.prepared * (by_sums @ self._bins[after.shape.num_remaining].T)
-            slope = _ROUTE.prepare_vjp(after, by_states)
-            by_unitary += slope[:, measured:] @ before.columns[:, measured:].conj().mT
-            slope[:, measured:] = unitary.conj().T @ slope[:, measured:]
-            by_columns.append(slope)
-        return by_unitary, by_columns
-
-    def cross_entropy(
-        self, weights: RealArray, parts: Sequence[Batch], seconds: float, labels: IntArray
-    ) -> tuple[float, RealArray]:
-        """Return the mean loss for class indices, and its gradient."""
-        unitary, shifters = mesh_rows(weights[: -self.num_classes], self.num_modes)
-        losses, errors = np.empty(len(labels)), np.empty((len(labels), self.num_classes))
-
-        def differentiate(part: Batch) -> ComplexArray:
-            def seed(bins: RealArray) -> RealArray:
-                logs = self.log_probabilities(weights, bins)
-                truth = labels[part.rows, None] == np.arange(self.num_classes)
-                losses[part.rows], errors[part.rows] = -logs[truth], np.exp(logs) - truth
-                return errors[part.rows]
-
-            return self.backward(unitary, part, seed)[0].sum(axis=0)
-
-        by_unitary = np.sum(run_tasks(differentiate, parts, 4 * seconds), axis=0)
-        gradient = np.concatenate(
-            [mesh_gradient(unitary, shifters, by_unitary), errors.sum(axis=0)]
-        )
-        return float(losses.mean()), gradient / len(labels)
-
-    def _forward(self, unitary: ComplexArray, part: Batch) -> tuple[list[Branches], RealArray]:
-        batches, sums, measured = [], np.zeros((len(part.rows), self.num_classes)), self.sizes[1]
-        for branches in part.branches:
-            columns = branches.columns.copy()
-            columns[:, measured:] = unitary @ columns[:, measured:]
-            states = _ROUTE.prepare(Branches(branches.shape, columns))
-            batches.append(Branches(branches.shape, columns, states))
-            sums += (states.real**2 + states.imag**2) @ self._bins[branches.shape.num_remaining]
-        return batches, sums
-
-    def _check_size(self, shapes: Shapes, passes: float) -> None:
-        seconds, num_bytes = 0.0, 0.0
-        for signature, count in shapes.items():
-            for shape in signature:
-                cost = _ROUTE.cost(shape)
-                seconds += passes * count * cost.row_seconds
-                num_bytes += (
-                    2 * cost.workspace_bytes + 32 * count * shape.num_modes * shape.num_photons
-                )
-                num_bytes += (
-                    8 * saturate(shape.dimension) * (self.num_classes + self.num_modes + 12)
-                )
-        what = f"Binning the states of {sum(shapes.values())} rows {passes:g} times"
-        check_limits(what, seconds, num_bytes, "Use fewer photons, modes or iterations.")
-
-    def _fill_bins(self, shape: BranchShape, alone: bool) -> None:
-        """Tabulate which class each final pattern belongs to."""
-        if shape.num_remaining in self._bins:
-            return
-        patterns = fock.basis(self.num_modes, shape.num_remaining)
-        if self._binning is not None:
-            classes = np.array([self._class_of(tuple(counts)) for counts in patterns.tolist()])
-        elif alone and len(patterns) < self.num_classes:
+    def _check_patterns(self, shapes: Sequence[BranchShape]) -> None:
+        if self._binning is None and len(shapes) == 1 and shapes[0].dimension < self.num_classes:
             raise ValueError(
-                f"The outcome {shape.outcome} leaves {len(patterns)} patterns for "
+                f"The outcome {shapes[0].outcome} leaves {shapes[0].dimension} patterns for "
                 f"{self.num_classes} classes. Raise the feature map's num_modes or num_photons."
             )
-        else:
-            classes = np.arange(len(patterns)) % self.num_classes
-        self._bins[shape.num_remaining] = np.eye(self.num_classes)[classes]
+
+    def _table(self, photons: int) -> RealArray:
+        """Return a one-hot row for the class of each final pattern."""
+        if photons not in self._bins:
+            if self._binning is None:
+                classes = np.arange(fock.dimension(self.num_modes, photons)) % self.num_classes
+            else:
+                patterns = fock.basis(self.num_modes, photons)
+                classes = np.array([self._class_of(tuple(s.tolist())) for s in patterns])
+            self._bins[photons] = (classes[:, None] == np.arange(self.num_classes)).astype(float)
+        return self._bins[photons]
 
     def _class_of(self, counts: Counts) -> int:
         assert self._binning is not None
@@ -183,3 +130,64 @@ class ExplicitModel:
                 "the position of a class in sorted order, from 0."
             )
         return index
+
+
+class ModelPass(NamedTuple):
+    """One pass of some rows through the model, and the way back."""
+
+    reading: Reading
+    batches: Sequence[Batch]  # before the mesh
+    unitary: ComplexArray
+    shifters: ComplexArray  # as `mesh_rows` gives them
+
+    @property
+    def bins(self) -> RealArray:
+        """Pr(y | p) for each row and class."""
+        return self.reading.values
+
+    def vjp(self, d_bins: RealArray) -> list[list[ComplexArray]]:
+        """Turn derivatives by `bins` into ones by the conjugate columns of `batches`."""
+        inverse = self.unitary.conj().T
+        return [[_mixed(inverse, d) for d in batch] for batch in self.reading.vjp(d_bins)]
+
+    def angle_gradient(self, d_columns: Sequence[Sequence[ComplexArray]]) -> RealArray:
+        """Turn the result of `vjp` into derivatives by the mesh's angles."""
+        modes = len(self.unitary)
+        total = np.zeros((modes, modes), dtype=np.complex128)
+        for batch, own in zip(self.batches, d_columns, strict=True):
+            for branches, d_light in zip(batch.branches, own, strict=True):
+                light = branches.columns[:, -modes:].conj()
+                total += np.tensordot(d_light[:, -modes:], light, axes=([0, 2], [0, 2]))
+        return mesh_gradient(self.shifters, np.eye(modes, dtype=np.complex128), total)
+
+    def add_row_gradients(
+        self, d_columns: Sequence[Sequence[ComplexArray]], out: RealArray
+    ) -> None:
+        """Add each row's own part of `angle_gradient` to that row of `out`."""
+        modes = len(self.unitary)
+        for batch, own in zip(self.batches, d_columns, strict=True):
+
+            def add(part: slice, batch: Batch = batch, own: Sequence[ComplexArray] = own) -> None:
+                for branches, d_light in zip(batch.branches, own, strict=True):
+                    checkpoint()
+                    light = branches.columns[part, -modes:], d_light[part, -modes:]
+                    out[batch.rows[part]] += mesh_gradient(self.shifters, *light)
+
+            seconds = row_gradient_seconds(batch.shapes)
+            run_tasks(
+                add, row_slices(len(batch.rows), seconds, most=128), seconds * len(batch.rows)
+            )
+
+
+def row_gradient_seconds(shapes: Sequence[BranchShape]) -> float:
+    """Estimate the time that `add_row_gradients` takes for one row."""
+    modes = shapes[0].num_modes - shapes[0].num_measurements
+    entries = modes**2 * sum(len(shape.inputs) for shape in shapes)
+    return 2 * len(shapes) * _ROW_SECONDS + entries * (4 * PASS_SECONDS + modes * PRODUCT_SECONDS)
+
+
+def _mixed(unitary: ComplexArray, columns: ComplexArray) -> ComplexArray:
+    """Apply a unitary to the unmeasured modes, which come last."""
+    out, modes = columns.copy(), len(unitary)
+    np.matmul(unitary, columns[:, -modes:], out=out[:, -modes:])
+    return out

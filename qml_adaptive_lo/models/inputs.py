@@ -22,13 +22,17 @@ def estimator_rows(
     With `reset`, as in ``fit``, the estimator records the number and the names of the features.
     Sparse data is made dense, so the estimator should set the tag ``input_tags.sparse``.
     """
+    if named := bool(
+        column_names(X)
+    ):  # first, since pandas fills a column that is missing with NaN
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
     rows = as_reals(X, "X")
     if rows.ndim != 2 or not rows.size:
         check_array(rows, estimator=estimator, input_name="X")  # raises, in scikit-learn's words
-    named = feature_map is not None and bool(column_names(X))
     if feature_map is not None and (reset or named):
         feature_map.checked_rows(X if named else rows, "X")
-    validate_data(estimator, X if column_names(X) else rows, reset=reset, skip_check_array=True)
+    if not named:
+        validate_data(estimator, rows, reset=reset, skip_check_array=True)
     return rows
 
 

@@ -6,38 +6,44 @@ from typing import Any
 import numpy as np
 from qiskit_machine_learning.neural_networks import NeuralNetwork
 
-from .._checks import as_integer, as_rows, as_vector, column_names
-from .._engine.branches import Batch
+from .._checks import as_integer, as_reals, column_names
+from .._observables.measurement import map_gradients
+from .._observables.reader import Reader
+from .._runtime.limits import Work
 from .._runtime.saving import Versioned
-from .._runtime.tasks import run_tasks
+from .._runtime.tasks import job
 from .._types import RealArray
-from ..feature_maps import AdaptiveLinearOpticsFeatureMap, FeatureMap
+from ..feature_maps import FeatureMap
 from ..feature_maps.base import checked_map
-from ..optics.components import mesh_gradient, mesh_rows
-from .explicit import Binning, ExplicitModel
+from ..optics.noise import Noise
+from .explicit import Binning, ExplicitModel, ModelPass, row_gradient_seconds
+
+_NAME = "input_data"
 
 
 class AdaptiveLinearOpticsNetwork(Versioned, NeuralNetwork):
     """The model of `AdaptiveLinearOpticsClassifier`, for Qiskit's trainers and ``TorchConnector``.
 
     It maps (rows, features) inputs to (rows, `num_classes`) class probabilities, with analytic
-    gradients. Give ``NeuralNetworkClassifier`` ``one_hot=True``.
+    gradients. Give ``NeuralNetworkClassifier`` ``one_hot=True``. The feature map stays fixed.
 
     Parameters
     ----------
-    feature_map, binning, sharpness
+    feature_map, binning, sharpness, noise
         As for the classifier.
     num_classes : int
     input_gradients : bool
-        Also differentiate by the inputs, so that layers before this one can learn. That needs the
-        built-in feature map.
+        Also differentiate by the inputs, so that layers before this one can learn.
 
     Examples
     --------
+    >>> from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap
     >>> network = AdaptiveLinearOpticsNetwork(AdaptiveLinearOpticsFeatureMap(2), num_classes=3)
     >>> network.forward([[0.1, 0.2]], np.ones(network.num_weights)).shape
     (1, 3)
     """
+
+    noise: Noise | None = None  # also for networks saved in format 1
 
     def __init__(
         self,
@@ -46,67 +52,81 @@ class AdaptiveLinearOpticsNetwork(Versioned, NeuralNetwork):
         *,
         binning: Binning | None = None,
         sharpness: float = 10.0,
+        noise: Noise | None = None,
         input_gradients: bool = False,
     ) -> None:
-        own, classes = (
-            copy.copy(checked_map(feature_map)),
+        own = copy.copy(checked_map(feature_map))
+        classes, example = (
             as_integer(num_classes, "num_classes", 2),
+            np.zeros(own.feature_dimension),
         )
-        self._model = ExplicitModel(
-            own, np.zeros(own.feature_dimension), classes, binning, sharpness
-        )
-        super().__init__(
-            own.feature_dimension, self._model.num_weights, False, classes, input_gradients
-        )
+        own.shapes(example[None], _NAME, own.noise_in_force(noise))  # refuses noise that misfits
+        self._model = ExplicitModel(own, example, classes, binning, sharpness)
+        self.noise = noise
+        super().__init__(len(example), self._model.num_weights, False, classes, input_gradients)
 
     def _validate_input(self, input_data: Any) -> Any:
-        """Check a DataFrame's columns here, since the base class drops their names."""
+        """Check the data here, since the base class drops masks and names, and converts text."""
         if column_names(input_data):
-            self._model.feature_map.checked_rows(input_data, "input_data")
-        return super()._validate_input(input_data)
+            self._model.feature_map.checked_rows(input_data, _NAME)
+        return super()._validate_input(as_reals(input_data, _NAME))
+
+    def _validate_weights(self, weights: Any) -> RealArray:
+        values = as_reals(weights, "weights")
+        if values.size != self.num_weights:
+            raise ValueError(f"weights must hold {self.num_weights} numbers; got {values.size}.")
+        return values.ravel()
 
     def _forward(self, input_data: RealArray, weights: RealArray) -> RealArray:
-        model, (rows, weights) = self._model, self._checked(input_data, weights)
-        bins = model.bin_probabilities(weights, *model.parts(rows))
-        return np.exp(model.log_probabilities(weights, bins))
+        reader, work = self._plan(input_data, backward=False)
+        with job("Predicting", work.seconds):
+            return self._run(reader, input_data, weights)[1]
 
     def _backward(
         self, input_data: RealArray, weights: RealArray
     ) -> tuple[RealArray | None, RealArray]:
-        model, (rows, weights) = self._model, self._checked(input_data, weights)
-        feature_map, classes = model.feature_map, model.num_classes
-        if self.input_gradients and not isinstance(feature_map, AdaptiveLinearOpticsFeatureMap):
-            raise ValueError(
-                "input_gradients=True needs an AdaptiveLinearOpticsFeatureMap, since a build "
-                "function cannot be differentiated. Set it to False."
-            )
-        unitary, shifters = mesh_rows(weights[:-classes], model.num_modes)
-        by_inputs = np.zeros((len(rows), classes, self.num_inputs))
-        by_weights = np.zeros((len(rows), classes, self.num_weights))
+        model, classes, count = self._model, self._model.num_classes, len(input_data)
+        reader, work = self._plan(input_data, backward=True)
+        d_inputs = np.zeros((count, classes, self.num_inputs if self.input_gradients else 0))
+        d_weights = np.zeros((count, classes, self.num_weights))
+        with job("Gradient", work.seconds):
+            found, outputs = self._run(reader, input_data, weights)
+            for output in range(classes - 1):
+                d_scores = outputs[:, [output]] * ((np.arange(classes) == output) - outputs)
+                d_columns = found.vjp(model.gain * d_scores)
+                found.add_row_gradients(d_columns, d_weights[:, output, :-classes])
+                d_weights[:, output, -classes:] = d_scores
+                if self.input_gradients:
+                    d_inputs[:, output] = map_gradients(
+                        model.feature_map, input_data, found.batches, d_columns, True, False
+                    ).x
+                for derivatives in (d_inputs, d_weights):  # the outputs sum to 1
+                    derivatives[:, -1] -= derivatives[:, output]
+        return d_inputs if self.input_gradients else None, d_weights
 
-        def differentiate(task: tuple[Batch, int]) -> None:
-            part, output = task
+    def _plan(self, rows: RealArray, backward: bool) -> tuple[Reader, Work]:
+        """Estimate the whole call, its result included, and refuse it if it is too large."""
+        model, feature_map = self._model, self._model.feature_map
+        noise = feature_map.noise_in_force(self.noise)
+        shapes, reader = feature_map.shapes(rows, _NAME, noise), model.reader(noise)
+        passes = model.num_classes - 1 if backward else 0
+        work = model.work(reader, shapes, passes) + model.binning_work(shapes)
+        by_inputs = backward and self.input_gradients
+        light = feature_map.work(shapes, by_inputs, by_weights=False)
+        work += passes * light if by_inputs else light
+        if backward:
+            seconds = sum(count * row_gradient_seconds(each) for each, count in shapes.items())
+            width = self.num_weights + by_inputs * self.num_inputs
+            work += Work(passes * seconds, 8.0 * len(rows) * model.num_classes * width)
+        what = "The Jacobians" if backward else "The class probabilities"
+        work.check(f"{what} of {len(rows)} rows", "Pass fewer rows, or use fewer modes or photons.")
+        return reader, work
 
-            def seed(bins: RealArray) -> RealArray:
-                outputs = np.exp(model.log_probabilities(weights, bins))
-                by_scores = outputs[:, [output]] * (np.eye(classes)[output] - outputs)
-                by_weights[part.rows, output, -classes:] = by_scores
-                return by_scores
-
-            by_unitary, by_columns = model.backward(unitary, part, seed)
-            for row, slopes in zip(part.rows, by_unitary, strict=True):
-                by_weights[row, output, :-classes] = mesh_gradient(unitary, shifters, slopes)
-            if self.input_gradients:
-                assert isinstance(feature_map, AdaptiveLinearOpticsFeatureMap)
-                by_inputs[part.rows, output] = feature_map.vjp(rows, part, by_columns)[0]
-
-        parts, seconds = model.parts(rows, passes=4 * classes)
-        tasks = [(part, output) for part in parts for output in range(classes - 1)]
-        run_tasks(differentiate, tasks, 4 * (classes - 1) * seconds)
-        for slopes in (by_inputs, by_weights):  # the outputs sum to 1
-            slopes[:, -1] = -slopes.sum(axis=1)
-        return by_inputs if self.input_gradients else None, by_weights
-
-    def _checked(self, input_data: RealArray, weights: RealArray) -> tuple[RealArray, RealArray]:
-        rows = as_rows(input_data, "input_data", self.num_inputs)
-        return rows, as_vector(weights, "weights", self.num_weights)
+    def _run(
+        self, reader: Reader, rows: RealArray, weights: RealArray
+    ) -> tuple[ModelPass, RealArray]:
+        """Return the pass through the model, and the class probabilities."""
+        model, feature_map = self._model, self._model.feature_map
+        batches = feature_map.branches(rows, _NAME, feature_map.noise_in_force(self.noise))
+        found = model.run(reader, weights, batches, _NAME)
+        return found, np.exp(model.log_probabilities(weights, found.bins))

@@ -107,12 +107,14 @@ def mesh_rows(angles: RealArray, num_modes: int) -> tuple[ComplexArray, ComplexA
     return unitary, rows
 
 
-def mesh_gradient(unitary: ComplexArray, rows: ComplexArray, slopes: ComplexArray) -> RealArray:
-    """Turn derivatives by the conjugate mesh into derivatives by its angles.
+def mesh_gradient(rows: ComplexArray, light: ComplexArray, d_light: ComplexArray) -> RealArray:
+    """Return the derivatives of a loss by a mesh's angles, for one circuit or a stack of them.
 
-    Turning the shifter that row w reaches changes U at the rate i U w^H w.
+    `rows` comes from `mesh_rows`. `light` holds the (modes, photons) columns that enter the mesh,
+    and `d_light` the derivatives by their conjugates. Turning the shifter that row w reaches acts
+    as if each column c had changed at the rate i w^H w c.
     """
-    return -2 * np.vecdot(rows, rows @ (slopes.conj().T @ unitary)).imag
+    return 2 * np.vecdot(rows @ light, rows @ d_light).imag
 
 
 def haar_unitary(num_modes: int, rng: np.random.Generator) -> ComplexArray:

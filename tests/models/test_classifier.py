@@ -1,21 +1,35 @@
+import pickle
+
 import numpy as np
+import pandas as pd
 import pytest
-from helpers import assert_close, moons, rows, small_map
+from example_maps import KINDS
+from helpers import assert_close, kernel_of, moons, rows, small_map
 from sklearn import datasets
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.preprocessing import scale
+from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from qml_adaptive_lo import (
     AdaptiveInterferometer,
     AdaptiveLinearOpticsClassifier,
+    AdaptiveLinearOpticsFeatureMap,
+    AdaptiveLinearOpticsNetwork,
     CustomFeatureMap,
+    Noise,
     RareOutcomeError,
     TooLargeError,
     beam_splitter,
     mesh,
+    settings,
 )
+from qml_adaptive_lo.feature_maps import layers, linear
+from qml_adaptive_lo.feature_maps.linear import LinearFeatureMap
+from qml_adaptive_lo.models.explicit import ExplicitModel
+from qml_adaptive_lo.models.fitting import Objective
 from qml_adaptive_lo.testing import CASES, reference
+from qml_adaptive_lo.testing.noisy_reference import joint_probability
 
 X, y = moons(60)
 
@@ -39,41 +53,126 @@ def test_the_defaults_reach_92_percent(name):
     )
 
 
-@pytest.mark.parametrize("case", ["bunched input", "photon numbers differ by row", "all outcomes"])
-def test_bin_probabilities_follow_equation_24(case):
-    feature_map = CASES[case].feature_map()
-    model = AdaptiveLinearOpticsClassifier(feature_map, binning=lambda s: s[0] % 2, max_iter=3).fit(
-        X, y
+@pytest.mark.slow
+def test_the_default_is_within_two_points_of_rbf_on_digits():
+    data, labels = datasets.load_digits(return_X_y=True)
+    train, test = next(StratifiedKFold(3, shuffle=True, random_state=1).split(data, labels))
+    ours, rbf = (
+        model.fit(data[train], labels[train]).score(data[test], labels[test])
+        for model in (AdaptiveLinearOpticsClassifier(), SVC())
     )
-    for row, found in zip(X[:4], model.bin_probabilities(X[:4]), strict=True):
-        circuit, outcome = feature_map.interferometer(row), feature_map.outcome
+    assert ours > rbf - 0.02
+
+
+@pytest.mark.parametrize("noise", [None, Noise(indistinguishability=0.8, g2=0.03, brightness=0.7)])
+@pytest.mark.parametrize("case", ["bunched input", "photon numbers differ by row", "all outcomes"])
+def test_bin_probabilities_follow_equation_24(case, noise):
+    feature_map = CASES[case].feature_map()
+    options = {"binning": lambda s: s[0] % 2, "noise": noise, "max_iter": 3}
+    model = AdaptiveLinearOpticsClassifier(feature_map, **options).fit(X[:10], y[:10])
+    for row, found in zip(X[:3], model.bin_probabilities(X[:3]), strict=True):
+        circuit, bins = feature_map.interferometer(row), np.zeros(2)
         last = mesh(model.weights_[:-2], len(circuit.unmeasured_modes()))
         stages = [*circuit.stages[:-1], lambda p, c=circuit, last=last: last @ c.stage(p)]
         whole = AdaptiveInterferometer(stages, circuit.input_state, circuit.measured_modes)
-        bins = np.zeros(2)
-        for (p, final), value in reference.joint_distribution(whole).items():
-            bins[final[0] % 2] += value * (
-                outcome in ("all", p) or (callable(outcome) and outcome(row) == p)
-            )
+        for (p, s), ideal in reference.joint_distribution(whole).items():
+            if p in feature_map.outcomes(row):
+                bins[s[0] % 2] += joint_probability(whole, p, s, noise) if noise else ideal
         assert_close(found, bins / bins.sum())
 
 
-@pytest.mark.parametrize("outcome", [(1,), "all"])
-def test_the_gradient_matches_finite_differences(outcome):
-    labels = np.arange(60) % 3
-    fitted = AdaptiveLinearOpticsClassifier(small_map(outcome=outcome), max_iter=1).fit(X, labels)
-    model, weights = fitted.model_, fitted.weights_
+@pytest.mark.parametrize(
+    ("feature_map", "noise"),
+    [
+        (small_map(frozen="*.offset"), None),
+        (small_map(outcome="all"), Noise(indistinguishability=0.7)),
+        (KINDS["custom"](), None),
+        (LinearFeatureMap(2, num_modes=4, num_photons=3, depth=2), Noise(transmittance=[0.8, 0.9])),
+    ],
+)
+def test_the_gradient_matches_finite_differences(feature_map, noise):
+    labels, shares = np.arange(12) % 3, np.arange(12) / 66
+    model = ExplicitModel(feature_map, X[0], 3, None, 10.0)
+    objective = Objective(model, X[:12], labels, shares, feature_map.trainable, 0.3, noise, None)
+    point, *steps = rows(4, model.num_weights + feature_map.trainable.sum())
+    loss, gradient = objective.value_and_gradient(point)
+    for step in steps:
+        above, below = (objective.value_and_gradient(point + h * step)[0] for h in (1e-6, -1e-6))
+        assert_close(gradient @ step, (above - below) / 2e-6, atol=1e-5)
+    weights, moved = objective.split(point)
+    outputs = AdaptiveLinearOpticsNetwork(moved, 3, noise=noise).forward(X[:12], weights)
+    penalty = 0.15 * np.sum((moved.weight_values - feature_map.weight_values) ** 2)
+    assert_close(loss, penalty - shares @ np.log(outputs[np.arange(12), labels]))
 
-    def loss(w):
-        return model.cross_entropy(w, *model.parts(X), labels)
 
-    steps = 1e-6 * np.eye(len(weights))
+@pytest.mark.parametrize("shots", [None, 1000])
+def test_a_users_map_is_trained_only_if_asked_and_never_in_place(shots):
+    feature_map = small_map(frozen="scale*")
+    start = feature_map.weight_values
+    model = AdaptiveLinearOpticsClassifier(feature_map, shots=shots, max_iter=3)
+    assert_close(model.fit(X, y).feature_map_.weight_values, start)
+    moved = model.set_params(train_feature_map=True).fit(X, y).feature_map_.weight_values != start
+    assert moved[2:].any() and not moved[:2].any()
+    assert_close(feature_map.weight_values, start)
+
+
+@pytest.mark.parametrize("params", [{"train_feature_map": False}, {"shots": 100}])
+def test_the_default_map_is_the_built_in_one_when_it_is_not_trained(params):
+    fitted = AdaptiveLinearOpticsClassifier(max_iter=1, **params).fit(X, y)
+    assert isinstance(fitted.feature_map_, AdaptiveLinearOpticsFeatureMap)
+
+
+def test_the_trained_default_map_is_saved_whole_and_serves_a_kernel(monkeypatch):
+    model = AdaptiveLinearOpticsClassifier(max_iter=5).fit(X, y)
+    saved, feature_map = pickle.dumps(model), model.feature_map_
+    monkeypatch.setattr(linear, "_draw", None)  # as if the random stream had changed
+    assert_close(pickle.loads(saved).predict_proba(X), model.predict_proba(X))
     assert_close(
-        loss(weights)[1],
-        [(loss(weights + s)[0] - loss(weights - s)[0]) / 2e-6 for s in steps],
-        atol=1e-6,
+        kernel_of(feature_map).evaluate(X[:3]), reference.kernel_matrix(feature_map, X[:3])
     )
-    assert_close(loss(weights)[0], -np.log(fitted.predict_proba(X)[np.arange(60), labels]).mean())
+
+
+def test_sample_weights_repeat_and_drop_rows():
+    counts = np.arange(60) % 3
+    weighted = AdaptiveLinearOpticsClassifier(max_iter=10).fit(X, y, sample_weight=counts)
+    repeated = AdaptiveLinearOpticsClassifier(max_iter=10).fit(
+        X.repeat(counts, 0), y.repeat(counts)
+    )
+    assert_close(weighted.predict_proba(X), repeated.predict_proba(X), atol=1e-8)
+    assert_close(
+        weighted.score(X, y, counts), repeated.score(X.repeat(counts, 0), y.repeat(counts))
+    )
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [(-y, r"sample_weight\[\d\] is -1"), (0 * y, "zero for every row"), (y[1:], "60 numbers")],
+)
+def test_bad_sample_weights_are_refused(weights, message):
+    with pytest.raises(ValueError, match=message):
+        AdaptiveLinearOpticsClassifier().fit(X, y, sample_weight=weights)
+
+
+@pytest.mark.parametrize("labels", [np.eye(2, dtype=int)[y], pd.cut(y, 2)], ids=["one-hot", "cut"])
+def test_predictions_have_the_form_of_the_labels(labels):
+    model, plain = (AdaptiveLinearOpticsClassifier(max_iter=5).fit(X, each) for each in (labels, y))
+    right = (model.predict(X) == np.asarray(labels)).reshape(60, -1).all(axis=1)
+    assert right.mean() == model.score(X, labels) == plain.score(X, y)
+
+
+@pytest.mark.parametrize("train", [True, False])
+def test_700_classes_are_refused_before_a_circuit_is_drawn(train, monkeypatch):
+    monkeypatch.setattr(layers, "haar_unitary", None)
+    with pytest.raises(TooLargeError):
+        AdaptiveLinearOpticsClassifier(train_feature_map=train).fit(
+            rows(1400), np.arange(1400) // 2
+        )
+
+
+def test_a_prediction_too_large_is_refused():
+    model = AdaptiveLinearOpticsClassifier(max_iter=1).fit(X, y)
+    with settings(max_bytes=1e7), pytest.raises(TooLargeError, match="Classifying 100000 rows"):
+        model.predict(np.zeros((100_000, 2)))
 
 
 def test_text_labels_many_classes_and_a_loss_history():
@@ -103,6 +202,13 @@ def at_the_dip(x):
     [
         ({"binning": lambda s: 2}, ValueError, "there are 2 classes"),
         ({"binning": lambda s: "a"}, ValueError, r"binning\(.*'a'"),
+        ({"weight_decay": -1}, ValueError, "weight_decay"),
+        ({"train_feature_map": "yes"}, ValueError, "train_feature_map must be"),
+        (
+            {"feature_map": small_map(frozen="*"), "train_feature_map": True},
+            ValueError,
+            "no weights",
+        ),
         ({"sharpness": 0}, ValueError, "sharpness"),
         ({"feature_map": small_map(3)}, ValueError, "2 features.*takes 3"),
         ({"feature_map": small_map(num_modes=2)}, ValueError, "two unmeasured modes"),

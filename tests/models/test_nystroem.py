@@ -2,11 +2,18 @@ import numpy as np
 import pytest
 from helpers import assert_close, kernel_of, moons, rows, small_map
 from qiskit_machine_learning.algorithms import QSVC
+from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from qml_adaptive_lo import AdaptiveLinearOpticsNystroem, TooLargeError, settings
+from qml_adaptive_lo import (
+    AdaptiveLinearOpticsNystroem,
+    Noise,
+    ProjectedKernel,
+    TooLargeError,
+    settings,
+)
 
 
 @parametrize_with_checks([AdaptiveLinearOpticsNystroem(n_components=10)])
@@ -37,6 +44,31 @@ def test_a_result_too_large_is_refused():
         transformer.transform(np.zeros((100_000, 2)))
 
 
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        kernel_of(shots=3000, seed=0),
+        kernel_of(noise=Noise(indistinguishability=0.7, g2=0.05)),
+        ProjectedKernel(feature_map=small_map()),
+        ProjectedKernel(feature_map=small_map(), metric="fidelity"),
+    ],
+    ids=["shots", "noise", "gaussian", "fidelity"],
+)
+def test_no_repair_reaches_the_features(kernel):
+    transformer = AdaptiveLinearOpticsNystroem(kernel).fit(rows(100))
+    landmarks, raw = transformer.components_, clone(kernel).set_params(enforce_psd=False)
+    features = transformer.transform(landmarks)  # the one table that is a training matrix
+    assert_close(features, raw.evaluate(landmarks) @ transformer.normalization_)
+    errors = features @ features.T - raw.set_params(shots=None).evaluate(landmarks)
+    assert np.sqrt(np.mean(errors**2)) < 0.03 and errors.diagonal().mean() < 0.02
+
+
+def test_a_fit_too_large_is_refused():
+    with settings(max_bytes=1e8), pytest.raises(TooLargeError, match="Lower n_components"):
+        AdaptiveLinearOpticsNystroem(n_components=3000).fit(rows(3000))
+
+
+@pytest.mark.filterwarnings("ignore:The entries of this training matrix")
 def test_a_matrix_of_pure_noise_is_refused():
     kernel = kernel_of(small_map(outcome=(2,), bandwidth=5.0), shots=1, seed=0)
     with pytest.raises(ValueError, match="more shots"):

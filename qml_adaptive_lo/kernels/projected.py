@@ -1,0 +1,205 @@
+"""Kernels between the one-body matrices of the conditional states."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._checks import as_n_jobs, as_optional_integer, as_positive, as_shots
+from .._engine import costs
+from .._engine.branches import Shapes
+from .._observables.measurement import Measurement, check_differentiable, final_sizes
+from .._observables.observables import OneBody
+from .._runtime.limits import Work, eigenproblem
+from .._runtime.seeds import resolve_seed
+from .._runtime.tasks import job
+from .._types import Gradients, RealArray
+from ..feature_maps import FeatureMap
+from ..feature_maps.base import checked_map
+from ..optics.noise import Noise
+from .base import PhotonicKernel, PullBack, checked_derivative
+from .metrics import Fidelity, Gaussian, Metric
+from .repair import repair_psd
+from .usefulness import warn_if_uninformative
+
+_NAMES = ("x_vec", "y_vec")
+_METRICS = ("gaussian", "fidelity")
+
+
+class _Plan(NamedTuple):
+    measurement: Measurement
+    metric: Metric
+    work: Work
+
+
+class ProjectedKernel(PhotonicKernel):
+    """Compare the one-body matrices ``rho[i, j] = <a_j^dagger a_i>`` of two rows, at trace 1.
+
+        ``K(x, y) = exp(-gamma |rho(x) - rho(y)|^2)``, in the Frobenius norm, or
+
+        ``K(x, y) = Tr[sqrt(sqrt(rho(x)) rho(y) sqrt(rho(x)))]^2``, Uhlmann's fidelity.
+
+    The overlap of whole states can fall as the inverse of their dimension, while these matrices
+    stay small. The circuits are simulated once for each row, not for each pair. Pass it wherever
+    Qiskit Machine Learning takes a kernel.
+
+    Parameters
+    ----------
+    feature_map : FeatureMap
+    gamma : float, optional
+        For the Gaussian. By default N^2, where N photons remain: all those that enter, if the
+        outcome is a function or "all". That is gamma = 1 on the matrices before they are scaled.
+    metric : {"gaussian", "fidelity"}
+        With one remaining photon, "fidelity" is the fidelity of the states themselves.
+    noise : Noise, optional
+        By default, the noise that the feature map's own experiment carries, if any.
+    shots : int, optional
+        Estimate each row's matrix by tomography, as `AdaptiveLinearOpticsFeatures` does.
+    seed : int, optional
+        Fixes each row's counts. By default, seeds follow ``algorithm_globals.random_seed``.
+    enforce_psd : bool
+        The Gaussian is positive semi-definite, but the fidelity of mixed states need not be. If a
+        training matrix of fidelities is not, raise its eigenvalues, and so its diagonal.
+    n_jobs : int, optional
+        Threads, counted as in joblib. By default, this process's share of the cores.
+
+    Examples
+    --------
+    >>> from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap
+    >>> kernel = ProjectedKernel(feature_map=AdaptiveLinearOpticsFeatureMap(2))
+    >>> kernel.evaluate([[0.0, 0.0], [0.1, 0.2], [1.0, -1.0]]).diagonal()
+    array([1., 1., 1.])
+    """
+
+    def __init__(
+        self,
+        *,
+        feature_map: FeatureMap,
+        gamma: float | None = None,
+        metric: str = "gaussian",
+        noise: Noise | None = None,
+        shots: int | None = None,
+        seed: int | None = None,
+        enforce_psd: bool = True,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.feature_map = feature_map
+        self.gamma = gamma
+        self.metric = metric
+        self.noise = noise
+        self.shots = shots
+        self.seed = seed
+        self.enforce_psd = enforce_psd
+        self.n_jobs = n_jobs
+        self._check()
+
+    def evaluate(self, x_vec: ArrayLike, y_vec: ArrayLike | None = None) -> RealArray:
+        """Return the kernel between each row of `x_vec` and each row of `y_vec`.
+
+        The arguments and the errors are those of `AdaptiveLinearOpticsKernel.evaluate`.
+        """
+        self._check()
+        sides = [rows for rows in self._rows(x_vec, y_vec) if rows is not None]
+        if not all(map(len, sides)):
+            return np.zeros((len(sides[0]), len(sides[-1])))
+        measurement, metric, work = self._plan(sides)
+        work.check(f"A {len(sides[0])} x {len(sides[-1])} projected kernel matrix")
+        seed = 0 if self.shots is None else resolve_seed(self.seed)
+        with job("Kernel matrix", work.seconds, self.n_jobs):
+            features = [measurement.values(rows, _NAMES[i], seed) for i, rows in enumerate(sides)]
+            matrix = metric.matrix([metric.prepare(side) for side in features])
+        if len(sides) == 1:
+            warn_if_uninformative(matrix)
+        return repair_psd(matrix) if self._repairs(sides) else matrix
+
+    def vjp(
+        self,
+        x_vec: ArrayLike,
+        y_vec: ArrayLike | None = None,
+        *,
+        by_rows: bool = True,
+        by_weights: bool = True,
+    ) -> tuple[RealArray, PullBack]:
+        """Return the matrix K, and a function from dL/dK to the derivatives of any loss L.
+
+        It is called as `AdaptiveLinearOpticsKernel.vjp` is, and K is the matrix before
+        `enforce_psd`.
+        """
+        self._check()
+        check_differentiable(self.shots)
+        sides = [rows.copy() for rows in self._rows(x_vec, y_vec, merge=False) if rows is not None]
+        if not all(map(len, sides)):
+            raise ValueError("A gradient needs at least one row on each side; got an empty table.")
+        wanted, n_jobs = {"by_rows": by_rows, "by_weights": by_weights}, self.n_jobs
+        measurement, metric, work = self._plan(sides, True, **wanted)
+        work.check(f"A {len(sides[0])} x {len(sides[-1])} projected kernel matrix's gradient")
+        forward_seconds = work.seconds / (1 + costs.BACKWARD_PASSES)
+        with job("Kernel matrix", forward_seconds, n_jobs):
+            readings = [measurement.vjp(rows, _NAMES[i], **wanted) for i, rows in enumerate(sides)]
+            points = [metric.prepare(features) for features, _ in readings]
+            matrix = metric.matrix(points)
+
+        def pull_back(d_matrix: ArrayLike) -> Gradients:
+            d_values = checked_derivative(d_matrix, matrix.shape)
+            with job("Gradient", work.seconds - forward_seconds, n_jobs):
+                d_features = metric.matrix_vjp(points, matrix, d_values)
+                first, *rest = (pull(d) for (_, pull), d in zip(readings, d_features, strict=True))
+            if not rest:
+                return first
+            return Gradients(first.x, rest[0].x, first.weights + rest[0].weights)
+
+        return matrix, pull_back
+
+    def _plan(self, sides: list[RealArray], backward: bool = False, **wanted: bool) -> _Plan:
+        """Estimate the whole call. Nothing is built, and nothing is refused for its size."""
+        feature_map, noise = self.feature_map, self.feature_map.noise_in_force(self.noise)
+        shapes = [feature_map.shapes(rows, _NAMES[i], noise) for i, rows in enumerate(sides)]
+        both = {key: sum(side.get(key, 0) for side in shapes) for side in shapes for key in side}
+        sizes, shots = final_sizes(feature_map, both), as_shots(self.shots)
+        measurement = Measurement(feature_map, "one_body", *sizes, noise, shots)
+        layout, photons = OneBody(sizes[0]), max(each[0].num_photons for each in both)
+        metric: Metric
+        if self.metric == "gaussian":
+            metric = Gaussian(layout, self._gamma(both))
+        else:  # the light stays in the span of the photons' columns, unless it is estimated
+            spanned = shots is None and self.feature_map.outcome != "all"
+            metric = Fidelity(layout, min(sizes[0], photons) if spanned else sizes[0])
+        work = measurement.work(both, backward, **wanted)
+        work += metric.work(list(map(len, sides)), backward)
+        if self._repairs(sides) and not backward:
+            work += eigenproblem(len(sides[0]), "Use fewer rows, or enforce_psd=False.")
+        return _Plan(measurement, metric, work)
+
+    def _work(self, x: RealArray, y: RealArray | None = None, backward: bool = False) -> Work:
+        if backward:
+            check_differentiable(self.shots)
+        sides = [x] if y is None else [x, y]
+        return self._plan(sides, backward).work if all(map(len, sides)) else Work(0.0, 0.0)
+
+    def _gamma(self, shapes: Shapes) -> float:
+        """Return `gamma`, or its default, which must not depend on the rows of a call."""
+        if self.gamma is not None:
+            return float(self.gamma)
+        one_outcome = isinstance(self.feature_map.outcome, tuple)
+        photons = {s[0].num_remaining if one_outcome else s[0].num_photons for s in shapes}
+        if len(photons) > 1:
+            raise ValueError(
+                "The default gamma follows the number of photons, but these rows' circuits have "
+                f"{sorted(photons)}. Give gamma."
+            )
+        return float(max(photons)) ** 2
+
+    def _repairs(self, sides: list[RealArray]) -> bool:
+        return bool(self.enforce_psd) and self.metric == "fidelity" and len(sides) == 1
+
+    def _check(self) -> None:
+        checked_map(self.feature_map).noise_in_force(self.noise)
+        if not isinstance(self.metric, str) or self.metric not in _METRICS:
+            raise ValueError(f"metric must be one of {_METRICS}; got {self.metric!r}.")
+        if self.gamma is not None:
+            as_positive(self.gamma, "gamma")
+        if not isinstance(self.enforce_psd, bool | np.bool_):
+            raise ValueError(f"enforce_psd must be True or False; got {self.enforce_psd!r}.")
+        as_shots(self.shots)
+        as_optional_integer(self.seed, "seed")
+        as_n_jobs(self.n_jobs)
