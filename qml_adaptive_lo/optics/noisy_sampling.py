@@ -23,6 +23,7 @@ from .noise import Noise
 from .stages import StagedCircuit
 
 _CALL_SECONDS = 2e-3  # Python's share of one detector after one outcome
+_COUNT_SECONDS = 5e-8  # to sort and wire one count of one pattern
 _TRIES = 2  # the counts that are tried for a group, on average
 _PRICED_DETECTORS = 32
 
@@ -108,6 +109,6 @@ def _work(shape: BranchShape, device: Device, shots: int) -> Work:
         lit = min(watched, max(most - 1, 0), math.ceil(mean))
         work = pattern_work(shape, device, (1,) * lit + (0,) * (watched - lit))
         groups = min(shots, saturate(fock.dimension(watched, most)))
-        seconds += step * _TRIES * max(groups, WIDTH) * (work.seconds + 5e-8 * watched)
+        seconds += step * _TRIES * max(groups, WIDTH) * (work.seconds + _COUNT_SECONDS * watched)
         num_bytes = max(num_bytes, work.num_bytes + 64.0 * groups * modes)
     return Work(seconds, num_bytes + 24.0 * shots * modes)

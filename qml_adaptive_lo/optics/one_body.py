@@ -17,6 +17,7 @@ from .noise import Noise
 from .stages import StagedCircuit, alone
 
 _PRECISION = 1e-9
+_GATHER_SECONDS, _PRODUCT_SECONDS = 1e-8, 1e-9  # for each amplitude of each vector a_i psi
 
 
 def one_body_matrix(
@@ -56,7 +57,7 @@ def one_body_matrix(
 def _state_work(shape: BranchShape) -> Work:
     cost = StateRoute().cost(shape)
     entries = saturate(shape.dimension) * (shape.num_modes - shape.num_measurements)
-    lowering = Work(1e-9 * entries * (10 + shape.num_modes), 64 * entries)
+    lowering = Work(entries * (_GATHER_SECONDS + _PRODUCT_SECONDS * shape.num_modes), 64 * entries)
     return Work(cost.row_seconds, cost.workspace_bytes) + lowering
 
 

@@ -16,8 +16,12 @@ from .._runtime.limits import check_limits, saturate, within_limits
 from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, IntArray, RealArray
 
-_TOLERANCE = 1e-11
-_QUICK_SECONDS = 1e-3
+_TOLERANCE = 1e-11  # the rounding error that a probability may have
+_FLOOR_PRECISION = 1e-9  # a route's floor is its rounding error divided by this
+_STATE_BYTES = 2**24  # the states that are held at a time
+# Measured on one core: to set the moments up, to update one of them, and to update one in decimals.
+_MOMENT_CALL_SECONDS, _MOMENT_SECONDS, _DECIMAL_SECONDS = 1e-3, 1e-9, 3e-7
+_DECIMAL_DOUBLING = 300  # the photons whose digits double that last time
 
 
 class _Method(NamedTuple):
@@ -35,9 +39,8 @@ def probability_seconds(shape: BranchShape) -> float:
 def branch_probabilities(branches: Branches) -> RealArray:
     """Return Pr[p] for each branch, by the cheapest exact method that holds its digits."""
     methods = _methods(branches.shape)
-    for seconds, num_bytes, compute in sorted(
-        methods, key=lambda m: (not within_limits(*m[:2]), m[0])
-    ):
+    methods.sort(key=lambda m: (not within_limits(m.seconds, m.num_bytes), m.seconds))
+    for seconds, num_bytes, compute in methods:
         what = f"The exact probability of the counts {branches.shape.outcome}"
         remedy = "estimate_probability() and sample() reach larger circuits."
         check_limits(what, seconds * len(branches), num_bytes, remedy)
@@ -60,23 +63,24 @@ def _methods(shape: BranchShape) -> list[_Method]:
         methods.append(_Method(WIDTH * alone.pair_seconds, 0.0, _by_permanent))
     elif photons <= MOST_PHOTONS:
         entries = saturate(sum(fock.dimension(measured, c) ** 2 for c in range(photons + 1)))
-        seconds = _QUICK_SECONDS + 1e-9 * entries * photons * measured
+        seconds = _MOMENT_CALL_SECONDS + _MOMENT_SECONDS * entries * photons * measured
         methods.append(_Method(seconds, 48 * entries, _by_moments))
     if measured == 1:
-        seconds = 2 * _QUICK_SECONDS + 3e-7 * photons**2 * (1 + photons / 300)
+        updates = photons**2 * (1 + photons / _DECIMAL_DOUBLING)
+        seconds = 2 * _MOMENT_CALL_SECONDS + _DECIMAL_SECONDS * updates
         methods.append(_Method(seconds, 2.0 * photons**2, _by_long_moments))
     return methods
 
 
 def _by_states(branches: Branches) -> RealArray:
-    step = max(1, int(2**24 / max(1.0, StateRoute().cost(branches.shape).row_bytes)))
+    step = max(1, int(_STATE_BYTES / max(1.0, StateRoute().cost(branches.shape).row_bytes)))
     parts = (StateRoute().prepare(branches[i : i + step]) for i in range(0, len(branches), step))
     return np.concatenate([np.vecdot(states, states).real for states in parts])
 
 
 def _by_lemma(branches: Branches) -> RealArray | None:
     route = PermanentRoute()
-    if route.probability_floor(branches).max() > _TOLERANCE / 1e-9:
+    if route.probability_floor(branches).max() > _TOLERANCE / _FLOOR_PRECISION:
         return None
     prepared = Branches(branches.shape, branches.columns, route.prepare(branches))
     return np.sqrt(route.aligned_overlaps(prepared, prepared))

@@ -24,6 +24,10 @@ from .._types import ComplexArray, Counts, IntArray, RealArray
 from .stages import StagedCircuit
 
 _LARGEST_TABLE = 10**7  # counts
+_SUBSETS_PER_PAUSE = 2**16
+# Measured on one core: Python's share of one branch; and to place one photon, a fixed part, a part
+# for each matrix entry, and a part for each term of Glynn's sum.
+_BRANCH_SECONDS, _STEP_SECONDS, _ENTRY_SECONDS, _TERM_SECONDS = 2e-4, 2e-7, 1e-8, 3e-10
 _REMEDY = "Use fewer shots or photons."
 
 
@@ -40,6 +44,7 @@ def sample(circuit: StagedCircuit, shots: int, rng: np.random.Generator) -> IntA
     with job("Sampling", seconds):
         for level, end in itertools.pairwise([*levels, len(stages)]):
             prefixes, labels = np.unique(samples[:, :level], axis=0, return_inverse=True)
+            labels = labels.ravel()  # NumPy 2.0.0 returns a column
             groups = np.split(labels.argsort(kind="stable"), np.bincount(labels).cumsum()[:-1])
             for prefix, members in zip(prefixes.tolist(), groups, strict=False):
                 # The stages up to the next function are fixed, whatever is counted between them.
@@ -54,7 +59,7 @@ def _table_seconds(circuit: StagedCircuit) -> float:
     if too_many or fock.dimension(modes, photons) * modes > _LARGEST_TABLE:
         return math.inf
     shapes = (BranchShape(circuit.input_state, p) for p in all_outcomes(measured, photons))
-    return sum(2e-4 + 2 * StateRoute().cost(shape).row_seconds for shape in shapes)
+    return sum(_BRANCH_SECONDS + 2 * StateRoute().cost(shape).row_seconds for shape in shapes)
 
 
 def _sample_table(circuit: StagedCircuit, shots: int, rng: np.random.Generator) -> IntArray:
@@ -71,7 +76,8 @@ def _choose(weights: RealArray, count: int, rng: np.random.Generator) -> IntArra
 
 
 def _chain_seconds(modes: int, photons: int) -> float:
-    return photons * (2e-7 + 1e-8 * photons * (modes + photons) + 3e-10 * saturate(2**photons))
+    entries, terms = photons * (modes + photons), saturate(2**photons)
+    return photons * (_STEP_SECONDS + _ENTRY_SECONDS * entries + _TERM_SECONDS * terms)
 
 
 def _draw(
@@ -111,7 +117,10 @@ def _detected_subsets(rows: ComplexArray, photon_modes: IntArray) -> tuple[IntAr
     seconds = saturate(count) * _chain_seconds(0, detected)
     check_limits(f"Tracing {detected} detected photons", seconds, 24.0 * count * detected, _REMEDY)
     choices = itertools.chain.from_iterable(itertools.combinations(range(photons), detected))
-    subsets = np.fromiter(choices, np.int64, count * detected).reshape(count, detected)
+    subsets = np.empty((count, detected), dtype=np.int64)
+    for start in range(0, count, _SUBSETS_PER_PAUSE):  # NumPy would not stop for Ctrl-C
+        part = subsets[start : start + _SUBSETS_PER_PAUSE]
+        part[:] = np.fromiter(choices, np.int64, part.size).reshape(part.shape)
     rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
     def weigh(part: slice) -> RealArray:
