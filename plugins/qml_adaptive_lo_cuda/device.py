@@ -1,0 +1,165 @@
+"""The GPU: whether there is one, its speed, its memory, and how functions run on it."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from importlib import import_module
+from typing import Any, TypeAlias
+
+import numpy as np
+from numba import cuda
+from numba.cuda.core import config
+from numba.cuda.cudadrv.driver import CudaAPIError
+from numba.cuda.typing.typeof import typeof
+
+from qml_adaptive_lo import TooLargeError
+
+DeviceArray: TypeAlias = Any
+
+SIMULATED = bool(config.ENABLE_CUDASIM)
+
+WARP = 32
+
+_BLOCK_THREADS = 128
+_REGISTERS = 2**16  # in a multiprocessor
+_LEAST_BLOCKS = 128  # numba warns about every smaller launch
+_SINGLE_LANES = 128  # single-precision units in a multiprocessor, from Ampere to Blackwell
+_SIMULATED_RATE = 1.67e13  # an H100's, so that the simulator's jobs are planned as on a card
+_LOW_BITS = 2**31 - 1
+_OUT_OF_MEMORY = 2  # the driver's CUDA_ERROR_OUT_OF_MEMORY
+
+_lock = threading.RLock()
+
+
+class GpuNotFoundError(RuntimeError):
+    """The GPU, its driver or CUDA's compiler is missing."""
+
+
+def _support_numpy() -> None:
+    """numba-cuda 0.30 reads np.row_stack, which NumPy 2.5 removed. Lend it for that one import."""
+    if not SIMULATED and not hasattr(np, "row_stack"):
+        vars(np)["row_stack"] = lambda arrays: np.vstack(arrays)
+        try:
+            import_module("numba.cuda.np.arrayobj")
+        finally:
+            del vars(np)["row_stack"]
+
+
+_support_numpy()
+
+
+def require_gpu() -> None:
+    """Raise `GpuNotFoundError`, naming what is missing, unless code can run on a GPU."""
+    if cuda.is_available():
+        return
+    if reason := cuda.cuda_error():
+        if "NO_DEVICE" in reason:
+            problem = "finds no NVIDIA GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES"
+        else:
+            problem = "cannot load the NVIDIA driver. Install it on a machine with an NVIDIA GPU"
+        detail = f" CUDA says: {' '.join(reason.split())}"
+    else:
+        problem = 'finds a GPU but not CUDA\'s compiler. Run pip install "numba-cuda[cu13]"'
+        detail = ""
+    raise GpuNotFoundError(f'backend="cuda" {problem}, or use backend="native".{detail}')
+
+
+@cache
+def instruction_rate() -> float:
+    """Return the most double-precision instructions that the card can run in a second."""
+    if SIMULATED:
+        return _SIMULATED_RATE
+    card = cuda.get_current_device()
+    lanes = _SINGLE_LANES / card.SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO
+    return card.MULTIPROCESSOR_COUNT * lanes * card.CLOCK_RATE * 1e3
+
+
+@contextmanager
+def exclusive() -> Iterator[None]:
+    """Decorate a use of the GPU: one thread at a time, and `TooLargeError` if memory runs out."""
+    with _lock:
+        try:
+            yield
+        except CudaAPIError as error:
+            if error.code != _OUT_OF_MEMORY:
+                raise
+            raise TooLargeError(
+                "This job does not fit in the GPU's free memory; it needs up to about 1 GiB. Free "
+                "the memory that other programs hold (nvidia-smi lists them), choose another card "
+                'with CUDA_VISIBLE_DEVICES, or use backend="native".'
+            ) from None
+        if not SIMULATED:  # numba would keep freed memory from other libraries for a while
+            cuda.current_context().deallocations.clear()
+
+
+def empty(*shape: int, dtype: type = np.complex128) -> DeviceArray:
+    """Return an uninitialised array on the GPU."""
+    return cuda.device_array(shape, dtype)
+
+
+def upload(array: np.ndarray) -> DeviceArray:
+    """Copy an array to the GPU in C order, so that no function compiles for a second layout."""
+    return cuda.to_device(np.require(array, requirements=["C", "W"]))
+
+
+def launched(function: Callable[..., None], registers: int = 80) -> Callable[..., None]:
+    """Compile ``function(count, ...)``, which loops over ``own_items(count)``, for the GPU.
+
+    The result starts a thread for each item, and returns without waiting for them. Its arguments
+    must have the same types in every call. With ``shared=n``, each block is one warp, with shared
+    memory for n complex numbers a thread. A thread may use up to `registers`.
+    """
+    compiled = None
+
+    def launch(count: int, *arguments: Any, shared: int = 0) -> None:
+        nonlocal compiled
+        compiled = compiled or _compile(function, (count, *arguments), registers)
+        threads = WARP if shared else _BLOCK_THREADS
+        blocks = max(_LEAST_BLOCKS, -(-count // threads))
+        if SIMULATED:  # each thread is a Python thread, so two of them share all the items
+            blocks, threads = 1, 2
+        compiled[blocks, threads, 0, 16 * WARP * shared](count, *arguments)
+
+    return launch
+
+
+def _compile(function: Callable[..., None], arguments: tuple[Any, ...], registers: int) -> Any:
+    """Fix the types once, since finding them takes longer than the rest of a launch."""
+    if SIMULATED:
+        return cuda.jit(function)
+    signature = tuple(map(typeof, arguments))
+    resident_blocks = _REGISTERS // (registers * _BLOCK_THREADS)
+    jit = partial(cuda.jit, signature, launch_bounds=(_BLOCK_THREADS, resident_blocks))
+    try:
+        return jit(cache=True)(function)
+    except RuntimeError:  # neither the package's folder nor the user's cache can be written
+        return jit()(function)
+
+
+def on_device(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function that only GPU code calls. The simulator runs it as plain Python."""
+    return function if SIMULATED else cuda.jit(device=True, forceinline=True)(function)
+
+
+# For GPU functions that use `cuda`, which the simulator replaces while they run.
+with_cuda: Callable[[Callable[..., Any]], Callable[..., Any]] = cuda.jit(device=True)
+
+
+@with_cuda
+def own_items(count: int) -> range:
+    """Return the items of ``range(count)`` that fall to the calling thread."""
+    first = cuda.grid(1)
+    if SIMULATED:
+        return range(first, count, cuda.gridsize(1))
+    return range(first, first + (first < count))
+
+
+@on_device
+def unravel(index: int, rows: int, columns: int) -> tuple[int, int, int]:
+    """Return the matrix, row and column at a flat position in a stack of matrices."""
+    # Knowing that these fit in 31 bits, the compiler divides several times as fast.
+    index, rows, columns = index & _LOW_BITS, rows & _LOW_BITS, columns & _LOW_BITS
+    line = index // columns
+    matrix = line // rows
+    return matrix, line - matrix * rows, index - line * columns
