@@ -73,6 +73,7 @@ def pass_row(label, feature_map, count):
 def mesh_row(size):
     """Time whole calls on a circuit that was read from expressions."""
     reading, feature_map = best_time(partial(Meshes, size), 2)
+    feature_map.bandwidth = 0.2  # or the deepest circuit would make all rows look different
     kernel = AdaptiveLinearOpticsKernel(feature_map=feature_map)
     step = unseen_time(partial(training_step, feature_map), 100, 4, repeats=10)
     times = reading, gram_time(kernel, 200), step

@@ -57,6 +57,6 @@ class Angles(ABC):
     def values(self, features: RealArray, counts: Counts) -> RealArray:
         """Return all angles, as a (rows, angles) array."""
         encoding, offsets = self.coefficients(counts)
-        angles = np.tile(offsets, (len(features), 1))
-        angles[:, self.varying] += self.signals(features, counts) @ encoding
-        return angles
+        phases = np.zeros((len(features), len(offsets)))
+        phases[:, self.varying] = self.signals(features, counts).dot(encoding)
+        return phases + offsets

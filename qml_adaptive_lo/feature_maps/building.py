@@ -80,7 +80,7 @@ class Builder:
                 circuit = _circuit(self._build, features[index], self._arranged)
                 layout = Layout(circuit.input_state, circuit.measured_modes)
                 shapes = layout.shapes(layout.outcomes(self._outcome, rows[index], where), noise)
-                found[shapes].append((index, [_columns_of(circuit, shape) for shape in shapes]))
+                found[shapes].append((index, [circuit.columns(shape) for shape in shapes]))
             except Exception as error:
                 error.add_note(f"This happened in the circuit for {where}.")
                 raise
@@ -161,7 +161,7 @@ class Builder:
         circuit = _circuit(self._build, point[:width], self._arrange(read_only(point[width:])))
         if circuit.input_state != shapes[0].input_state:
             raise ValueError("The input state changes with the row or the weights: no gradient.")
-        return np.array([_columns_of(circuit, shape) for shape in shapes])
+        return np.array([circuit.columns(shape) for shape in shapes])
 
 
 class _FreshStages:
@@ -180,17 +180,6 @@ class _FreshStages:
         if counts not in self._known:
             self._known[counts] = self._rebuild().stage(counts)
         return self._known[counts]
-
-
-def _columns_of(circuit: AdaptiveInterferometer, shape: BranchShape) -> ComplexArray:
-    if shape.transmittance is None:
-        return circuit.branch(shape.outcome).columns[0]
-    columns, order = np.eye(shape.num_modes, dtype=np.complex128), circuit.mode_order
-    for level, shares in enumerate(shape.transmittance):
-        modes = circuit.unmeasured_modes(level)
-        columns[modes] = circuit.stage(shape.outcome[:level]) @ columns[modes]
-        columns[order] *= np.sqrt(shares)[:, None]
-    return columns[order]
 
 
 def _circuit(

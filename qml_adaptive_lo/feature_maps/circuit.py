@@ -87,8 +87,12 @@ class Circuit:
         for gate in self.stages[len(counts)]:
             if all(self.conditions[i].holds(counts) for i in gate.conditions):
                 own = [rows[mode] for mode in gate.modes]
-                mixed = unitary[own] if gate.matrix is None else gate.matrix @ unitary[own]
-                unitary[own] = shifts[list(gate.angles)] * mixed if gate.angles else mixed
+                light = unitary.take(own, axis=0)
+                if gate.matrix is not None:
+                    light = gate.matrix.dot(light)
+                if gate.angles:
+                    light *= shifts.take(gate.angles, axis=0)
+                unitary[own] = light
         return unitary
 
     def __repr__(self) -> str:

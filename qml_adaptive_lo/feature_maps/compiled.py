@@ -16,7 +16,7 @@ from .._numerics.lanes import WIDTH
 from .._numerics.phasors import MAX_ANGLE
 from .._runtime.limits import Work
 from .._runtime.memo import row_cache
-from .._runtime.tasks import row_slices, run_tasks
+from .._runtime.tasks import checkpoint, row_slices, run_tasks
 from .._types import ComplexArray, Counts, IntArray, RealArray
 from ..optics import AdaptiveInterferometer
 from ..optics.noise import Noise
@@ -24,7 +24,7 @@ from .angles import Angles
 from .base import FeatureMap, column_bytes
 from .circuit import Circuit
 from .layout import Layout
-from .wiring import CALL_SECONDS, MOST_ROWS, CircuitSize, wiring_of
+from .wiring import CALL_SECONDS, FRESH_BYTE_SECONDS, MOST_ROWS, CircuitSize, wiring_of
 
 
 class _Setting(NamedTuple):
@@ -50,14 +50,14 @@ class CompiledFeatureMap(FeatureMap, ABC):
         return {shapes: len(picks) for shapes, picks in self._members(rows, name, noise).items()}
 
     def work(self, shapes: Shapes, backward: bool = False, **parts: bool) -> Work:
-        """Estimate the work of `branches`, and with `backward` that of `vjp` too."""
+        """Estimate the work of `branches`, and with `backward` that of `vjp`, for any `parts`."""
         seconds = workspace = 0.0
         for each, count in shapes.items():
             columns = len(each[0].inputs)
             seconds += len(each) * (CALL_SECONDS + count * self._size.row_seconds(columns))
             workspace = max(workspace, self._size.workspace_bytes(count, columns, backward))
-        passes = 1 + backward * costs.BACKWARD_PASSES
-        return Work(passes * seconds, column_bytes(shapes) + workspace)
+        passes, num_bytes = 1 + backward * costs.BACKWARD_PASSES, column_bytes(shapes)
+        return Work(passes * seconds + FRESH_BYTE_SECONDS * num_bytes, num_bytes + workspace)
 
     def branches(self, rows: RealArray, name: str, noise: Noise | None = None) -> list[Batch]:
         """Return the branches of checked rows, in one batch for each tuple of shapes."""
@@ -80,6 +80,7 @@ class CompiledFeatureMap(FeatureMap, ABC):
             own = features[part]
             d_features, d_weights = np.zeros_like(own), np.zeros(self._num_weights)
             for shape, d in zip(batch.shapes, d_columns, strict=True):
+                checkpoint()
                 counts = shape.outcome
                 angles, encoding, offsets = self._setting(counts)
                 signals = angles.signals(own, counts)
@@ -174,6 +175,7 @@ class CompiledFeatureMap(FeatureMap, ABC):
 
         def fill(columns: ComplexArray, part: slice) -> None:
             for i, (angles, encoding, offsets) in enumerate(settings):
+                checkpoint()
                 counts = shapes[i].outcome
                 phases = angles.signals(own[part], counts).dot(encoding)
                 row_angles = RowAngles(offsets, angles.varying, phases)

@@ -21,6 +21,7 @@ ENCODING_SECONDS = 3e-11  # an entry of the encoding
 ENTRY_SECONDS = 7e-11  # an entry of a gate's matrix, for each photon
 WIRE_SECONDS = 2e-10  # a wire, for each photon
 OUTPUT_SECONDS = 1e-9  # an entry of the columns
+FRESH_BYTE_SECONDS = 3e-10  # to touch memory for the first time
 
 MOST_ROWS = 512  # in one call of the compiled loops
 _MOST_WIRINGS = 512  # kept for one circuit
