@@ -114,8 +114,12 @@ class AdaptiveLinearOpticsFeatureMap(CompiledFeatureMap):
         work = super().work(shapes, backward)
         if self._drawn is None:
             work += self._architecture.drawing_work
-        for each in shapes:
-            if (outcomes := self._kept_with(each[0].outcome)) not in self._encodings:
+        if callable(self.outcome):
+            needed = [(each[0].outcome,) for each in shapes]
+        else:  # whatever the rows, so that `work({})` is the whole set-up
+            needed = [self._fixed_outcomes]
+        for outcomes in needed:
+            if outcomes not in self._encodings:
                 work += fitting_work(self._architecture, self._layout.shapes(outcomes, None))
         return work
 
@@ -185,15 +189,13 @@ class AdaptiveLinearOpticsFeatureMap(CompiledFeatureMap):
         return vector, vector
 
     def _angles(self, outcome: Counts) -> Angles:
-        key = "angles", None if self.outcome == "all" else outcome
+        key = "angles", outcome if callable(self.outcome) else None
         if (angles := self._cache.get(key)) is None:
-            encoding = self._encoding(self._kept_with(outcome))
+            encoding = self._encoding(
+                (outcome,) if callable(self.outcome) else self._fixed_outcomes
+            )
             angles = self._cache[key] = LayerAngles(self._layers, encoding, self._weights)
         return angles
-
-    def _kept_with(self, outcome: Counts) -> tuple[Counts, ...]:
-        """Return all outcomes of a row that keeps this one."""
-        return self._layout.fixed_outcomes("all") if self.outcome == "all" else (outcome,)
 
     def _encoding(self, outcomes: tuple[Counts, ...]) -> RealArray:
         if outcomes not in self._encodings:
@@ -208,7 +210,7 @@ class AdaptiveLinearOpticsFeatureMap(CompiledFeatureMap):
         allows. Those that count few photons come first.
         """
         if not callable(self.outcome):
-            return [self._layout.fixed_outcomes(self.outcome)]
+            return [self._fixed_outcomes]
         measurements, photons = len(self._layout.measured_modes), sum(self._layout.input_state)
         while math.comb(photons + measurements, photons) > _MOST_SAVED:
             photons -= 1

@@ -112,6 +112,13 @@ class CompiledFeatureMap(FeatureMap, ABC):
     def _angles(self, outcome: Counts) -> Angles:
         """Return the angles under the weights in force, for rows that keep this outcome."""
 
+    @property
+    def _fixed_outcomes(self) -> tuple[Counts, ...]:
+        """The outcomes that every row keeps, if `outcome` is not a function."""
+        if (outcomes := self._cache.get("outcomes")) is None:
+            outcomes = self._cache["outcomes"] = self._layout.fixed_outcomes(self.outcome)
+        return outcomes
+
     def __getstate__(self) -> dict[str, Any]:
         return {k: v for k, v in super().__getstate__().items() if k not in ("_layout", "_size")}
 
@@ -139,9 +146,7 @@ class CompiledFeatureMap(FeatureMap, ABC):
         if not len(rows):
             return {}
         if not callable(self.outcome):
-            if (outcomes := self._cache.get("outcomes")) is None:
-                outcomes = self._cache["outcomes"] = layout.fixed_outcomes(self.outcome)
-            return {layout.shapes(outcomes, noise): np.arange(len(rows))}
+            return {layout.shapes(self._fixed_outcomes, noise): np.arange(len(rows))}
         members: dict[Counts, list[int]] = defaultdict(list)
         checked: dict[Counts, Counts] = {}  # few answers differ, so each is checked once
         for index, row in enumerate(rows.copy()):

@@ -93,7 +93,8 @@ def function_of(forms: Forms, derivative: int | None = None) -> Callable[..., An
         arguments += own
     result = product
     if derivative is not None:
-        result = product.diff(arguments[derivative]).replace(sympy.DiracDelta, lambda *_: 0)
+        result = product.diff(arguments[derivative])
+        result = result.replace(sympy.DiracDelta, lambda *_: sympy.S.Zero)  # away from the step
         if result.has(sympy.Derivative):
             raise ValueError(
                 f"An angle of the form {product} has no derivative that SymPy knows. Write it "

@@ -59,7 +59,8 @@ class CircuitSize(NamedTuple):
     def workspace_bytes(self, rows: int, columns: int, backward: bool) -> float:
         """Estimate the memory of one call, besides its result. A derivative keeps every wire."""
         wires, angles = (2 * self.wires, 3 * self.wires) if backward else (self.modes, self.varying)
-        return 16.0 * WIDTH * columns * (wires + self.modes) + 8.0 * min(rows, MOST_ROWS) * angles
+        reals = min(rows, MOST_ROWS) * angles + (3 if backward else 1) * self.encoding
+        return 16.0 * WIDTH * columns * (wires + self.modes) + 8.0 * reals
 
 
 class Wiring:

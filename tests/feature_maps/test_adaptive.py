@@ -231,10 +231,11 @@ def test_outcomes_too_many_to_save_are_fitted_again_to_the_same_kernel(monkeypat
 def test_the_work_counts_each_fit_until_it_is_done():
     feature_map = small_map(outcome="all", num_measurements=3)
     shapes = feature_map.shapes(rows(2), "X")
-    before = feature_map.work(shapes)
+    before, setup = feature_map.work(shapes), feature_map.work({})
     feature_map.with_weights(feature_map.weight_values).branches(rows(2), "X")
     after = feature_map.work(shapes)
-    assert before.seconds > 2 * after.seconds
+    assert before.seconds == pytest.approx(setup.seconds + after.seconds)
+    assert feature_map.work({}).seconds == 0 < setup.seconds
     assert before.num_bytes > after.num_bytes >= 2 * 20 * 5 * 3 * 16
 
 

@@ -8,13 +8,20 @@ import pandas as pd
 import pytest
 from example_maps import KINDS, by_sign
 from helpers import assert_close, kernel_of, moons, rows
+from qiskit_machine_learning.kernels.algorithms import QuantumKernelTrainer
+from qiskit_machine_learning.optimizers import COBYLA
 from sklearn.base import clone
 from sklearn.preprocessing import scale
 
-from qml_adaptive_lo import AdaptiveLinearOpticsClassifier, train_kernel
+from qml_adaptive_lo import (
+    AdaptiveLinearOpticsClassifier,
+    AdaptiveLinearOpticsNetwork,
+    AdaptiveLinearOpticsNystroem,
+    train_kernel,
+)
 from qml_adaptive_lo.kernels.losses import AlignmentLoss
 from qml_adaptive_lo.optics.noise import Noise
-from qml_adaptive_lo.testing import reference
+from qml_adaptive_lo.testing import noisy_reference, reference
 
 OUTCOMES = [(1,), (0,), "all", by_sign]
 
@@ -187,6 +194,32 @@ def test_a_pattern_that_freezes_nothing_is_refused(make):
 def test_the_classifier_takes_any_map(make):
     X, y = moons(30)
     assert AdaptiveLinearOpticsClassifier(make(), max_iter=30).fit(X, y).score(X, y) > 0.6
+
+
+def test_nystroem_and_the_network_take_any_map(make):
+    x, kernel = rows(6), kernel_of(make())
+    features = AdaptiveLinearOpticsNystroem(kernel).fit_transform(x)
+    assert_close(features @ features.T, kernel.evaluate(x), atol=1e-8)
+    network = AdaptiveLinearOpticsNetwork(make(), input_gradients=True)
+    weights = np.linspace(0, 1, network.num_weights)
+    expected = central_differences(lambda v: network.forward(v, weights)[:, 0].sum(), x)
+    assert_close(network.backward(x, weights)[0][:, 0], expected, atol=1e-6)
+
+
+def test_qiskits_trainer_takes_any_map(make):
+    (X, y), loss = moons(12), AlignmentLoss()
+    kernel = kernel_of(make().set_params(frozen=make().weight_names[2:]))
+    start = kernel.parameter_values
+    result = QuantumKernelTrainer(kernel, loss, COBYLA(maxiter=12), start).fit(X, y)
+    assert len(result.optimal_point) == 2
+    assert result.optimal_value < loss(start, kernel, X, y)
+
+
+def test_a_noisy_kernel_matches_the_reference(make):
+    feature_map, x = make(), rows(2)
+    noise = lossy(feature_map).set_params(indistinguishability=0.9)
+    found = kernel_of(feature_map, noise=noise).evaluate(x[:1], x[1:])
+    assert_close(found, noisy_reference.kernel_matrix(feature_map, noise, x[:1], x[1:]))
 
 
 def test_no_rows_give_no_branches(make):

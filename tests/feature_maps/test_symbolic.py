@@ -28,6 +28,7 @@ ANGLES = [
     (lambda c: u**2 * c * x1, lambda x, w, c: w[0] ** 2 * c * x[1]),
     (lambda c: (-1) ** c * x0 * x1, lambda x, w, c: (-1) ** c * x[0] * x[1]),
     (lambda c: u * sympy.cos(u * x0 + c), lambda x, w, c: w[0] * np.cos(w[0] * x[0] + c)),
+    (lambda c: v * sympy.Heaviside(x0), lambda x, w, c: w[1] * (x[0] > 0)),
     (lambda c: abs(x1) / (1 + v**2), lambda x, w, c: abs(x[1]) / (1 + w[1] ** 2)),
 ]
 
