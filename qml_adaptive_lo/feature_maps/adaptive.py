@@ -189,11 +189,10 @@ class AdaptiveLinearOpticsFeatureMap(CompiledFeatureMap):
         return vector, vector
 
     def _angles(self, outcome: Counts) -> Angles:
-        key = "angles", outcome if callable(self.outcome) else None
+        kept = (outcome,) if callable(self.outcome) else self._fixed_outcomes
+        key = "angles", kept[0]
         if (angles := self._cache.get(key)) is None:
-            encoding = self._encoding(
-                (outcome,) if callable(self.outcome) else self._fixed_outcomes
-            )
+            encoding = self._encoding(kept)
             angles = self._cache[key] = LayerAngles(self._layers, encoding, self._weights)
         return angles
 

@@ -98,10 +98,9 @@ class CompiledFeatureMap(FeatureMap, ABC):
 
         seconds = costs.BACKWARD_PASSES * self._row_seconds(batch.shapes)
         parts = row_slices(len(features), seconds, MOST_ROWS, WIDTH)
-        d_features, d_weights = zip(
-            *run_tasks(backward, parts, seconds * len(features)), strict=True
-        )
-        return np.concatenate(d_features) * self._gains, sum(d_weights[1:], d_weights[0])
+        results = run_tasks(backward, parts, seconds * len(features))
+        d_features, d_weights = zip(*results, strict=True)
+        return np.concatenate(d_features) * self._gains, np.add.reduce(d_weights)
 
     @property
     @abstractmethod
@@ -126,16 +125,17 @@ class CompiledFeatureMap(FeatureMap, ABC):
         return self._layout
 
     def _interferometer(self, row: RealArray, name: str) -> AdaptiveInterferometer:
-        outcome, features = self._layout.outcomes(self.outcome, row, name)[0], self._features(row)
-        angles, layout = self._angles(outcome), self._layout
-        _check_angles(angles.values(features[None], outcome), [name])
-        stage = partial(_stage, self._circuit, angles, features)
-        stages = [
-            stage
-            if level and (angles.use_counts or self._circuit.conditions)
-            else stage((0,) * level)
-            for level in range(len(outcome) + 1)
-        ]
+        layout, circuit, features = self._layout, self._circuit, self._features(row)
+        outcome = layout.outcomes(self.outcome, row, name)[0]
+        angles = self._angles(outcome)
+        values = angles.values(features[None], outcome)
+        _check_angles(values, [name])
+        stages: list[Any] = []
+        for level, gates in enumerate(circuit.stages):
+            if level and any(gate.conditions or (gate.angles and angles.use_counts) for gate in gates):
+                stages.append(partial(_stage, circuit, angles, features))
+            else:
+                stages.append(circuit.stage(values[0], outcome[:level]) if gates else None)
         return AdaptiveInterferometer(stages, layout.input_state, layout.measured_modes)
 
     def _members(
@@ -152,8 +152,10 @@ class CompiledFeatureMap(FeatureMap, ABC):
         for index, row in enumerate(rows.copy()):
             chosen = self.outcome(row)
             try:
-                outcome = checked[chosen]
-            except (KeyError, TypeError):  # new, or not hashable
+                outcome = checked.get(chosen)
+            except TypeError:  # a list or an array
+                outcome = None
+            if outcome is None:
                 outcome = layout.completed(chosen, f"outcome({name}[{index}])")
                 if isinstance(chosen, tuple):
                     checked[as_counts(chosen, "outcome")] = outcome

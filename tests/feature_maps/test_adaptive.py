@@ -29,6 +29,7 @@ from qml_adaptive_lo.testing import reference
         {"outcome": "all", "num_measurements": 2},
         {"outcome": lambda x: (1, 0) if x[0] > 0 else (0, 1), "num_measurements": 2},
         {"outcome": lambda x: (int(x[0] > 0),)},
+        {"outcome": lambda x: (x > 0).astype(int), "num_measurements": 2},
         {"input_state": (0, 2, 0, 1, 0)},
         {"num_modes": 2},
         {"num_modes": 3, "outcome": (1, 1, 1)},
