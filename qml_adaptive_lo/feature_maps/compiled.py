@@ -132,7 +132,9 @@ class CompiledFeatureMap(FeatureMap, ABC):
         _check_angles(values, [name])
         stages: list[Any] = []
         for level, gates in enumerate(circuit.stages):
-            if level and any(gate.conditions or (gate.angles and angles.use_counts) for gate in gates):
+            if level and any(
+                gate.conditions or (gate.angles and angles.use_counts) for gate in gates
+            ):
                 stages.append(partial(_stage, circuit, angles, features))
             else:
                 stages.append(circuit.stage(values[0], outcome[:level]) if gates else None)
