@@ -114,6 +114,7 @@ class AdaptiveLinearOpticsFeatureMap(CompiledFeatureMap):
         work = super().work(shapes, backward)
         if self._drawn is None:
             work += self._architecture.drawing_work
+        needed: list[tuple[Counts, ...]]
         if callable(self.outcome):
             needed = [(each[0].outcome,) for each in shapes]
         else:  # whatever the rows, so that `work({})` is the whole set-up
