@@ -178,13 +178,10 @@ def _first_read_out(commands: Sequence[_Command], num_modes: int) -> int:
 def _prepared(command: _Command, used: set[int], args: Mapping[str, float]) -> Sequence[int]:
     """Return the photons that a preparation puts in each of its modes."""
     operation, name, modes, where = command
-    count = operation.p[0] if name == "Fock" else 0
-    symbols = getattr(count, "free_symbols", set())
-    if (
-        used.intersection(modes)
-        or operation.measurement_deps
-        or {s.name for s in symbols} - {*args}
-    ):
+    count: Any = operation.p[0] if name == "Fock" else 0
+    symbols = getattr(count, "free_symbols", ())
+    unknown = any(symbol.name not in args for symbol in symbols)
+    if used.intersection(modes) or operation.measurement_deps or unknown:
         raise ValueError(
             f"{where} is not a fixed input. Prepare each mode before any gate acts on it, with a "
             "number of photons that depends on no measurement, feature or weight."
@@ -238,7 +235,7 @@ def _checked_args(args: Any, names: list[str]) -> dict[str, float]:
     """Return the values by name."""
     args = {} if args is None else args
     if isinstance(args, Mapping):
-        values = {getattr(key, "name", key): value for key, value in args.items()}
+        values: dict[Any, Any] = {getattr(key, "name", key): value for key, value in args.items()}
         if len(values) == len(args) and all(
             name in names and isinstance(value, Real) and math.isfinite(value)
             for name, value in values.items()
