@@ -4,7 +4,7 @@ import re
 import tomllib
 from pathlib import Path
 
-TESTED_EXTRAS = ("perceval", "plot", "torch")
+TESTED_EXTRAS = ("perceval", "plot", "torch")  # cuda's toolkit is a large download
 
 text = (Path(__file__).parent.parent / "pyproject.toml").read_text("utf-8")
 project = tomllib.loads(text)["project"]
