@@ -72,6 +72,7 @@ class Builder:
     ) -> list[Batch]:
         """Return the branches of `rows`, which errors call ``name[labels[i]]``."""
         found = defaultdict(list)
+        known: dict[Layout, tuple[BranchShape, ...]] = {}
 
         def add_row(index: int) -> None:
             checkpoint()
@@ -79,7 +80,10 @@ class Builder:
             try:
                 circuit = _circuit(self._build, features[index], self._arranged)
                 layout = Layout(circuit.input_state, circuit.measured_modes)
-                shapes = layout.shapes(layout.outcomes(self._outcome, rows[index], where), noise)
+                if layout not in known or callable(self._outcome):
+                    outcomes = layout.outcomes(self._outcome, rows[index], where)
+                    known[layout] = layout.shapes(outcomes, noise)
+                shapes = known[layout]
                 found[shapes].append((index, [circuit.columns(shape) for shape in shapes]))
             except Exception as error:
                 error.add_note(f"This happened in the circuit for {where}.")
