@@ -6,9 +6,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import cross_val_score
 from sklearn.svm import SVC
 
-from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap, diagnose, diagnostics
+from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap, Noise, diagnose, diagnostics
 from qml_adaptive_lo.kernels.usefulness import quietly
-from qml_adaptive_lo.optics.noise import Noise
 from qml_adaptive_lo.testing import reference
 
 X, y = moons(30)

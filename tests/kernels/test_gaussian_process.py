@@ -14,11 +14,12 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 from qml_adaptive_lo import (
     AdaptiveLinearOpticsFeatureMap,
     GaussianProcessKernel,
+    Noise,
+    ProjectedKernel,
     TooLargeError,
 )
 from qml_adaptive_lo import settings as limits
 from qml_adaptive_lo.kernels import stretching
-from qml_adaptive_lo.optics.noise import Noise
 from qml_adaptive_lo.testing import reference
 
 X = rows(6)
@@ -67,6 +68,13 @@ def test_the_gradient_on_every_map_and_under_noise(kind, noise):
     feature_map = KINDS[kind]().calibrate(X + 1)
     inner = kernel_of(feature_map, noise=noise, enforce_psd=False)
     kernel = GaussianProcessKernel(inner, [0.8, 1.1], (0.1, 10))
+    assert_close(kernel(X, eval_gradient=True)[1], central_differences(kernel, X), atol=1e-6)
+
+
+@pytest.mark.parametrize("metric", ["gaussian", "fidelity"])
+def test_the_gradient_of_a_projected_kernel(metric):
+    inner = ProjectedKernel(feature_map=small_map(), metric=metric, enforce_psd=False)
+    kernel = GaussianProcessKernel(inner, [0.8, 1.1])
     assert_close(kernel(X, eval_gradient=True)[1], central_differences(kernel, X), atol=1e-6)
 
 
@@ -156,6 +164,7 @@ def test_an_unseeded_estimate_stays_the_same_within_one_fit():
     [
         kernel_of(shots=10),
         kernel_of(backend="gurvits"),
+        ProjectedKernel(feature_map=small_map(), shots=10),
         kernel_of(KINDS["custom"]()),
     ],
 )

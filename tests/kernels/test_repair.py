@@ -8,10 +8,9 @@ from sklearn.datasets import make_friedman1
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.preprocessing import scale
 
-from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap
+from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap, Noise
 from qml_adaptive_lo.backends import GurvitsBackend
 from qml_adaptive_lo.kernels.repair import repair_psd
-from qml_adaptive_lo.optics.noise import Noise
 
 
 def friedman(features):

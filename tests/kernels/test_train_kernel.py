@@ -21,15 +21,17 @@ from qml_adaptive_lo import (
     AdaptiveLinearOpticsFeatureMap,
     AlignmentLoss,
     GradientOptimizer,
+    MarginalLikelihoodLoss,
+    Noise,
+    ProjectedKernel,
     SVMLoss,
     TooLargeError,
+    diagnose,
     settings,
     train_kernel,
 )
 from qml_adaptive_lo.diagnostics import alignment
 from qml_adaptive_lo.kernels import objectives
-from qml_adaptive_lo.kernels.losses import MarginalLikelihoodLoss
-from qml_adaptive_lo.optics.noise import Noise
 from qml_adaptive_lo.testing import reference
 
 X, y = moons(24)
@@ -54,6 +56,15 @@ def test_every_map_trains_and_keeps_its_frozen_weights(kind, noise):
     start, end = (loss.evaluate(k.parameter_values, k, X, y) for k in (kernel, trained))
     assert len(trained.loss_curve_) == 4 and end < start
     assert_close(trained.loss_curve_[0], start)
+
+
+def test_a_projected_kernel_trains_and_is_diagnosed():
+    kernel = ProjectedKernel(feature_map=small_map())
+    optimizer = GradientOptimizer(10, validation=(HELD, TRUTH))
+    trained = train_kernel(kernel, X, y, AlignmentLoss(), optimizer)
+    before, after = (diagnose(k, HELD, TRUTH).alignment[0] for k in (kernel, trained))
+    assert isinstance(trained, ProjectedKernel) and after > before
+    assert_close(after, max(trained.validation_curve_))
 
 
 def test_the_marginal_likelihood_is_that_of_the_likeliest_noise():

@@ -14,12 +14,12 @@ from qml_adaptive_lo import (
     AdaptiveLinearOpticsFeatureMap,
     AlignmentLoss,
     GradientOptimizer,
+    MarginalLikelihoodLoss,
     SVMLoss,
     train_kernel,
 )
 from qml_adaptive_lo._engine import plan
 from qml_adaptive_lo.backends import NativeBackend
-from qml_adaptive_lo.kernels.losses import MarginalLikelihoodLoss
 from qml_adaptive_lo.testing import CASES
 
 X, LABELS = rows(18), np.arange(18) % 3
