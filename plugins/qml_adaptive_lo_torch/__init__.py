@@ -11,5 +11,6 @@ except ModuleNotFoundError as error:
     ) from error
 
 from .kernel import TorchKernel
+from .layer import TorchLayer
 
-__all__ = ["TorchKernel"]
+__all__ = ["TorchKernel", "TorchLayer"]

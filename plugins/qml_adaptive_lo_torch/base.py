@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -12,6 +12,13 @@ from qml_adaptive_lo.feature_maps import FeatureMap
 
 # From dL/d(output) to the derivatives by x, by y and by all of the map's weights.
 PullBack = Callable[[RealArray], tuple[RealArray, RealArray | None, RealArray]]
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def outside_compiler(forward: Method) -> Method:
+    """Make ``torch.compile`` call a method as it is, and not translate the engine's NumPy."""
+    return torch.compiler.disable(forward)
 
 
 class PhotonicModule(torch.nn.Module):
@@ -58,6 +65,11 @@ class PhotonicModule(torch.nn.Module):
 
     def _output(self, values: RealArray, pull_back: PullBack | None, x: Any, y: Any = None) -> Any:
         """Return values as a tensor like the inputs, joined to their graph by `pull_back`."""
+        if torch.jit.is_tracing():
+            raise RuntimeError(
+                f"{type(self).__name__} runs in NumPy, so a trace would hold this result as a "
+                "constant. Use the module itself, or torch.compile."
+            )
         weight = self.weight
         like = [one for one in (x, y) if _is_real(one)] or [weight]
         dtype = reduce(torch.promote_types, (one.dtype for one in like))

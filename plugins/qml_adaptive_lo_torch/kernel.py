@@ -3,9 +3,9 @@
 import copy
 from typing import Any
 
-from qml_adaptive_lo.kernels import PhotonicKernel
+from qml_adaptive_lo.kernels import PhotonicKernel, ProjectedKernel
 
-from .base import PhotonicModule, for_engine
+from .base import PhotonicModule, for_engine, outside_compiler
 
 
 class TorchKernel(PhotonicModule):
@@ -46,6 +46,7 @@ class TorchKernel(PhotonicModule):
         super().__init__(copy.copy(kernel.feature_map))
         self._kernel = copy.copy(kernel)
 
+    @outside_compiler
     def forward(self, x: Any, y: Any = None) -> Any:
         """Return the kernel between each row of `x` and each row of `y`.
 
@@ -58,8 +59,8 @@ class TorchKernel(PhotonicModule):
         Returns
         -------
         Tensor of shape (rows, columns)
-            With the inputs' floating-point type and device, or else those of `weight`. Under
-            `noise` and without `shots`, it is the matrix before `enforce_psd`.
+            With the inputs' floating-point type and device, or else those of `weight`. Unless
+            its entries are estimates, as with `shots`, it is the matrix before `enforce_psd`.
         """
         y = None if y is x else y
         kernel, tables = self.to_kernel(), (for_engine(x), for_engine(y))
@@ -68,7 +69,8 @@ class TorchKernel(PhotonicModule):
             matrix, pull_back = kernel.vjp(*tables, by_rows=by_rows, by_weights=by_weights)
             return self._output(matrix, pull_back, x, y)
         # `vjp` makes no repair, and the same call must give the same matrix under no_grad.
-        if kernel.shots is None and kernel.feature_map.noise_in_force(kernel.noise):
+        noisy = kernel.feature_map.noise_in_force(kernel.noise) is not None
+        if kernel.shots is None and (noisy or isinstance(kernel, ProjectedKernel)):
             kernel.enforce_psd = False
         return self._output(kernel.evaluate(*tables), None, x, y)
 

@@ -11,8 +11,7 @@ from helpers import assert_close, kernel_of, moons, rows, run_python, small_map
 from qiskit_machine_learning.algorithms import QSVC
 from torch.func import functional_call
 
-from qml_adaptive_lo import CustomFeatureMap, TooLargeError, settings
-from qml_adaptive_lo.optics.noise import Noise
+from qml_adaptive_lo import CustomFeatureMap, Noise, ProjectedKernel, TooLargeError, settings
 from qml_adaptive_lo.testing import random_circuit, reference
 from qml_adaptive_lo_torch import TorchKernel
 
@@ -39,6 +38,8 @@ KERNELS = {
     "outcome of the row": lambda: kernel_of(weighted_map(outcome=lambda x: (int(x[0] > 0),))),
     "another back end": lambda: kernel_of(weighted_map(), backend="thewalrus"),
     "noise": lambda: kernel_of(weighted_map(), noise=Noise(indistinguishability=0.8, g2=0.02)),
+    "projected": lambda: ProjectedKernel(feature_map=weighted_map()),
+    "projected fidelity": lambda: ProjectedKernel(feature_map=small_map(), metric="fidelity"),
     "custom map": lambda: kernel_of(custom_map()),
 }
 
@@ -58,9 +59,9 @@ def test_gradcheck(name, sizes):
 
 @pytest.mark.parametrize("name", KERNELS)
 def test_the_matrix_is_the_same_with_and_without_gradients(name):
-    kernel, x = KERNELS[name](), tensor(12)
+    kernel, x = KERNELS[name](), tensor(40)
     module = TorchKernel(kernel)
-    expected = kernel.set_params(enforce_psd=False).evaluate(rows(12))
+    expected = kernel.set_params(enforce_psd=False).evaluate(rows(40))
     assert_close(module(x).detach(), expected)
     with torch.no_grad():
         assert_close(module(x), expected)
@@ -177,6 +178,16 @@ def test_a_network_and_the_kernel_train_together():
         optimizer.step()
     assert accuracy() > max(0.75, before + 0.15)
     assert np.abs(model[1].to_kernel().parameter_values).max() > 0.1
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit")
+def test_compiling_leaves_the_engine_alone_and_tracing_is_refused():
+    module, x, graphs = TorchKernel(kernel_of()), tensor(3), []
+    compiled = torch.compile(module, backend=lambda graph, _: graphs.append(graph) or graph)
+    assert_close(*(torch.autograd.grad(one(x).sum(), x)[0] for one in (compiled, module)))
+    assert not graphs
+    with pytest.raises(RuntimeError, match="a trace would hold this result as a constant"):
+        torch.jit.trace(module, x)
 
 
 def test_shots_give_a_matrix_but_no_gradient():
