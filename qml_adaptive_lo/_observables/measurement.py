@@ -5,8 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from .._engine.branches import Batch, Shapes
+from .._engine.branches import Batch, Shapes, count_shapes
+from .._engine.prepare import content
 from .._runtime.limits import Work
+from .._runtime.memo import row_cache
 from .._types import ComplexArray, Gradients, RealArray
 from ..feature_maps import FeatureMap
 from ..optics.noise import Noise
@@ -15,6 +17,9 @@ from .observables import Observable, OneBody, PhotonNumbers, Probabilities
 from .reader import Reader
 
 OBSERVABLES = ("probabilities", "photon_numbers", "one_body")
+
+# Features are cached if they take longer than this. The copy then adds a few percent at most.
+_KEPT_SECONDS, _KEPT_ENTRY_SECONDS = 1e-3, 5e-8
 
 
 class Measurement:
@@ -50,6 +55,7 @@ class Measurement:
         else:
             self.observable = (OneBody if observable == "one_body" else PhotonNumbers)(num_modes)
         self._reader = Reader(self.observable, noise)
+        self._settings = type(self.observable), tuple(photon_counts), noise and noise.device
 
     def work(self, shapes: Shapes, backward: bool = False, **wanted: bool) -> Work:
         """Estimate `values`, or `vjp` with the `wanted` derivatives, for rows of these shapes."""
@@ -65,7 +71,7 @@ class Measurement:
     def values(self, rows: RealArray, name: str, seed: int) -> RealArray:
         """Return the features of checked rows. `seed` fixes the shots, if there are any."""
         observable = self.observable
-        exact = self._reader.read(self.feature_map.branches(rows, name, self.noise), name).values
+        exact = self._exact(self.feature_map.branches(rows, name, self.noise), name)
         if self.shots is None:
             return exact
         draw = partial(counting.frequencies, rows=rows, shots=self.shots, seed=seed)
@@ -86,6 +92,17 @@ class Measurement:
             return map_gradients(self.feature_map, rows, batches, d_columns, by_rows, by_weights)
 
         return reading.values, pull_back
+
+    def _exact(self, batches: Sequence[Batch], name: str) -> RealArray:
+        """Read the features. Costly ones are cached, since a model asks for its rows again."""
+        shapes = count_shapes(batches)
+        entries = sum(shapes.values()) * self.observable.width
+        if self._reader.work(shapes).seconds < _KEPT_SECONDS + _KEPT_ENTRY_SECONDS * entries:
+            return self._reader.read(batches, name).values
+        key = self._settings, list(shapes)
+        return row_cache.get(
+            key, content(batches), 8 * entries, lambda: self._reader.read(batches, name).values
+        ).copy()
 
 
 def check_differentiable(shots: int | None) -> None:

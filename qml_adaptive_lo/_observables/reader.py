@@ -183,10 +183,10 @@ def _check_totals(
     if (reliable := totals > floors).all():
         return
     index = int(reliable.argmin())
-    kept = f"the outcome {batch.shapes[0].outcome}" if len(batch.shapes) == 1 else "its outcomes"
+    outcome = batch.shapes[0].outcome if len(batch.shapes) == 1 else '"all"'
     raise RareOutcomeError(
-        f"In row {batch.rows[part][index]} of {name}, the runs that are kept for {kept} have "
-        f"weight {totals[index]:.3g}. They are impossible, or too rare for a reliable result, "
-        f"which needs more than {np.broadcast_to(floors, len(totals))[index]:.3g}. Choose a "
+        f"In row {batch.rows[part][index]} of {name}, the outcome {outcome} is impossible, or too "
+        f"rare for a reliable result: the values would be divided by {totals[index]:.3g}, and that "
+        f"must be more than {np.broadcast_to(floors, len(totals))[index]:.3g}. Choose a "
         'likelier outcome, or keep every outcome with outcome="all".'
     )

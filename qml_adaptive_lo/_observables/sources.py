@@ -161,7 +161,7 @@ class PermanentOneBody(Source):
     def __init__(self, shape: BranchShape, device: Device) -> None:
         super().__init__(shape, device)
         self.work, self.row_bytes = readout.one_body_work(shape, device), 48.0 * self.num_modes**2
-        self.backward_passes = costs.BACKWARD_PASSES * shape.num_photons
+        self.backward_passes = max(costs.BACKWARD_PASSES, shape.num_photons)
 
     def values(self, branches: Branches) -> Values:
         raw, rounding = readout.one_body(branches, self.device)

@@ -20,6 +20,8 @@ class PhotonicEstimator(Versioned, BaseEstimator):
         for owner in {name.partition("__")[0] for name in params if "__" in name} & own.keys():
             part = params.get(owner, own[owner])
             params[owner] = Noise() if owner == "noise" and part is None else copy.copy(part)
+            if not hasattr(params[owner], "set_params"):
+                raise ValueError(f"{owner}={part!r} has no parameters of its own. Set {owner} too.")
         with self._fitting() as trial:
             BaseEstimator.set_params(trial, **params)
         return self

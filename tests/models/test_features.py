@@ -200,6 +200,23 @@ def test_one_body_features_reach_circuits_whose_states_do_not_fit(outcome):
         fitted(feature_map, "probabilities").transform(X)
 
 
+def test_costly_features_are_computed_once_and_handed_out_as_copies(monkeypatch):
+    many, noise = rows(600), NOISES["distinguishable"]
+    transformer = fitted(AdaptiveLinearOpticsFeatureMap(2), "photon_numbers", noise=noise)
+    expected = transformer.transform(many).copy()
+    transformer.transform(many)[:] = 0
+    with monkeypatch.context() as patch:
+        patch.setattr(reader.Reader, "read", None)
+        assert_close(transformer.transform(many), expected)
+    other = transformer.set_params(noise__indistinguishability=0.1).transform(many)
+    assert_close(other[:1], transformer.transform(many[:1]))
+
+
+def test_a_nested_parameter_needs_its_owner():
+    with pytest.raises(ValueError, match="feature_map=None has no parameters"):
+        AdaptiveLinearOpticsFeatures().set_params(feature_map__bandwidth=2.0)
+
+
 def near_the_dip(x):
     first = beam_splitter(np.pi / 4 + x[0], num_modes=3)
     return AdaptiveInterferometer([first, beam_splitter(0.3, 0.5)], (1, 1, 0))
