@@ -14,7 +14,7 @@ class CudaBackend(Backend):
     """Exact, in double precision, on an NVIDIA GPU: ideal and noisy kernels and their gradients.
 
     Each entry is Lemma 1 as one permanent, about 8 n 2^(n-1) prod(p + 1) flops for n photons and
-    outcome p. The GPU is the first of ``CUDA_VISIBLE_DEVICES``, and a call uses up to about 1 GiB
+    outcome p. The GPU is the first of ``CUDA_VISIBLE_DEVICES``, and a call uses up to about 2 GiB
     of its memory.
 
     Parameters
@@ -26,7 +26,7 @@ class CudaBackend(Backend):
     Raises
     ------
     GpuNotFoundError
-        On first use, if the GPU, its driver or CUDA's compiler is missing.
+        From the kernel that it is given to, if the GPU, its driver or CUDA's compiler is missing.
 
     Examples
     --------

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numba import cuda
 from numba.cuda.core import config
-from numba.cuda.cudadrv.driver import CudaAPIError
+from numba.cuda.cudadrv import driver
 from numba.cuda.typing.typeof import typeof
 
 from qml_adaptive_lo import TooLargeError
@@ -24,10 +24,8 @@ WARP = 32
 _BLOCK_THREADS = 128
 _REGISTERS = 2**16  # in a multiprocessor
 _LEAST_BLOCKS = 128  # numba warns about every smaller launch
-_SINGLE_LANES = 128  # single-precision units in a multiprocessor, from Ampere to Blackwell
 _SIMULATED_RATE = 1.67e13  # an H100's, so that the simulator's jobs are planned as on a card
 _LOW_BITS = 2**31 - 1
-_OUT_OF_MEMORY = 2  # the driver's CUDA_ERROR_OUT_OF_MEMORY
 
 _lock = threading.RLock()
 
@@ -51,28 +49,30 @@ _support_numpy()
 
 def require_gpu() -> None:
     """Raise `GpuNotFoundError`, naming what is missing, unless code can run on a GPU."""
+    if problem := _problem():
+        raise GpuNotFoundError(f'backend="cuda" {problem}. Or use backend="native".')
+
+
+def _problem() -> str | None:
     if cuda.is_available():
-        return
-    if reason := cuda.cuda_error():
-        if "NO_DEVICE" in reason:
-            problem = "finds no NVIDIA GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES"
-        else:
-            problem = "cannot load the NVIDIA driver. Install it on a machine with an NVIDIA GPU"
-        detail = f" CUDA says: {' '.join(reason.split())}"
-    else:
-        problem = 'finds a GPU but not CUDA\'s compiler. Run pip install "numba-cuda[cu13]"'
-        detail = ""
-    raise GpuNotFoundError(f'backend="cuda" {problem}, or use backend="native".{detail}')
+        runs, writes = _cuda_versions()
+        if runs >= writes:
+            return None
+        return (
+            f"finds a driver for CUDA {runs} and a compiler for CUDA {writes}. Update the "
+            'driver, or for CUDA 12 install "numba-cuda[cu12]" in place of the extra'
+        )
+    if not (reason := " ".join((cuda.cuda_error() or "").split())):
+        return 'finds a GPU but not CUDA\'s compiler. Run pip install "numba-cuda[cu13]"'
+    if "NO_DEVICE" in reason:
+        return "finds no NVIDIA GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES"
+    return f"cannot load the NVIDIA driver ({reason}). Install it on a machine with an NVIDIA GPU"
 
 
 @cache
-def instruction_rate() -> float:
-    """Return the most double-precision instructions that the card can run in a second."""
-    if SIMULATED:
-        return _SIMULATED_RATE
-    card = cuda.get_current_device()
-    lanes = _SINGLE_LANES / card.SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO
-    return card.MULTIPROCESSOR_COUNT * lanes * card.CLOCK_RATE * 1e3
+def _cuda_versions() -> tuple[int, int]:
+    """Return the major versions of CUDA that the driver runs, and that the compiler writes."""
+    return (0, 0) if SIMULATED else (driver.get_version()[0], cuda.runtime.get_version()[0])
 
 
 @contextmanager
@@ -81,16 +81,28 @@ def exclusive() -> Iterator[None]:
     with _lock:
         try:
             yield
-        except CudaAPIError as error:
-            if error.code != _OUT_OF_MEMORY:
+        except Exception as error:  # numba and CUDA's own bindings each have a class for it
+            if "CUDA_ERROR_OUT_OF_MEMORY" not in str(error):
                 raise
             raise TooLargeError(
-                "This job does not fit in the GPU's free memory; it needs up to about 1 GiB. Free "
+                "This job does not fit in the GPU's free memory; it needs up to about 2 GiB. Free "
                 "the memory that other programs hold (nvidia-smi lists them), choose another card "
                 'with CUDA_VISIBLE_DEVICES, or use backend="native".'
             ) from None
         if not SIMULATED:  # numba would keep freed memory from other libraries for a while
             cuda.current_context().deallocations.clear()
+
+
+@cache
+@exclusive()
+def instruction_rate() -> float:
+    """Return the most double-precision instructions that the card can run in a second."""
+    if SIMULATED:
+        return _SIMULATED_RATE
+    card = cuda.get_current_device()
+    single_units = 64 if card.compute_capability <= (8, 0) else 128  # in a multiprocessor
+    units = card.MULTIPROCESSOR_COUNT * single_units / card.SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO
+    return units * card.CLOCK_RATE * 1e3  # the clock is in kHz
 
 
 def empty(*shape: int, dtype: type = np.complex128) -> DeviceArray:
@@ -157,7 +169,10 @@ def own_items(count: int) -> range:
 
 @on_device
 def unravel(index: int, rows: int, columns: int) -> tuple[int, int, int]:
-    """Return the matrix, row and column at a flat position in a stack of matrices."""
+    """Return the matrix, row and column at a flat position in a stack of matrices.
+
+    The position counts the threads of one launch, which are far fewer than 2^31.
+    """
     # Knowing that these fit in 31 bits, the compiler divides several times as fast.
     index, rows, columns = index & _LOW_BITS, rows & _LOW_BITS, columns & _LOW_BITS
     line = index // columns

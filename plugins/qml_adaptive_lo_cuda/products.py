@@ -83,7 +83,7 @@ def _multiply(
     _, rows, columns = out.shape
     for index in own_items(count):
         slot, j, i = unravel(index, rows, columns)
-        _, left, right = unravel(pairs[first + slot], len(u), len(v))
+        left, right = pairs[first + slot] // len(v), pairs[first + slot] % len(v)
         total, mode = 0j, 0
         while mode < u.shape[1]:  # numba's range costs more than this loop's body
             total += load(v, (right, mode, j)) * load(u, (left, mode, i)).conjugate()
@@ -107,7 +107,7 @@ def _pull_back(
     _, modes, columns = out.shape
     for index in own_items(count):
         slot, mode, column = unravel(index, modes, columns)
-        _, left, right = unravel(pairs[first + slot], len(u), len(v))
+        left, right = pairs[first + slot] // len(v), pairs[first + slot] % len(v)
         factor, total = load(factors, (first + slot,)), 0j
         if by_u:
             for j in range(v.shape[2]):

@@ -23,6 +23,7 @@ from qml_adaptive_lo import (
     beam_splitter,
 )
 from qml_adaptive_lo._numerics.pairs import PairSum
+from qml_adaptive_lo.backends import NativeBackend
 from qml_adaptive_lo.optics.components import haar_unitary
 from qml_adaptive_lo.testing import reference
 from qml_adaptive_lo.testing.conformance import CASES, Case, check_case, check_impossible_outcome
@@ -105,6 +106,21 @@ def test_large_gradients_match_the_native_back_end_and_repeat_exactly():
     assert_close(got.weights, expected.weights, atol=1e-9)
     assert_close(got.x, expected.x, atol=1e-9)
     assert (pull_back(d_matrix).weights == got.weights).all()
+
+
+@needs_a_card
+def test_more_aligned_pairs_than_a_32_bit_table_holds():
+    left, right = np.exp(1j * rows(2, 70_000))[:, :, None, None] * np.ones((2, 1))
+    right[:, 1] *= rows(70_000, 1, seed=1)
+    expected = abs(np.vecdot(left[:, :, 0], right[:, :, 0])) ** 2
+    assert_close(GpuPairSum(left, (), right, ()).aligned_pairs(), expected)
+
+
+@needs_a_card
+def test_a_bunched_input_and_outcome_match_the_states():
+    feature_map, x = Case((3, 3, 3, 3, 3), (2,), (4,)).feature_map(), 0.2 * rows(4)
+    states = kernel_of(feature_map, backend=NativeBackend("states")).evaluate(x)
+    assert_close(kernel_of(feature_map, backend=GPU).evaluate(x), states, atol=1e-9)
 
 
 @pytest.mark.parametrize("outcome", [(2,), "all"])
@@ -211,16 +227,32 @@ def test_an_unknown_route_is_refused(route):
         kernel_of(backend=CudaBackend(route)).evaluate(rows(2))
 
 
-@pytest.mark.parametrize(("code", "raised"), [(2, TooLargeError), (700, device.CudaAPIError)])
-def test_only_a_lack_of_memory_becomes_a_refusal(code, raised, monkeypatch):
+@pytest.mark.parametrize(
+    ("fault", "raised", "message"),
+    [
+        ("CUDA_ERROR_OUT_OF_MEMORY", TooLargeError, "GPU's free memory"),
+        ("CUDA_ERROR_ILLEGAL_ADDRESS", RuntimeError, "ILLEGAL_ADDRESS"),
+    ],
+)
+def test_only_a_lack_of_memory_becomes_a_refusal(fault, raised, message, monkeypatch):
     def fail(*_):
-        error = device.CudaAPIError(code, "cuMemAlloc failed")
-        error.code = code
-        raise error
+        raise RuntimeError(f"Call to cuMemAlloc results in {fault}")
 
     monkeypatch.setattr(device.cuda, "device_array", fail)
-    with pytest.raises(raised, match="GPU's free memory" if code == 2 else "cuMemAlloc"):
+    with pytest.raises(raised, match=message):
         kernel_of(backend=GPU).evaluate(rows(2, seed=6))
+
+
+@needs_a_card
+def test_the_card_itself_refuses_too_much_memory():
+    with pytest.raises(TooLargeError, match="GPU's free memory"), device.exclusive():
+        device.empty(2**40)
+
+
+def test_a_driver_that_is_older_than_the_compiler_is_named(monkeypatch):
+    monkeypatch.setattr(device, "_cuda_versions", lambda: (12, 13))
+    with pytest.raises(GpuNotFoundError, match=r"driver for CUDA 12 .*numba-cuda\[cu12\]"):
+        CudaBackend().routes(None, 0)
 
 
 @pytest.mark.parametrize(
