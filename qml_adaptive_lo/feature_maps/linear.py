@@ -21,7 +21,7 @@ from .weights import Weights, read_only
 
 # Before training, each phase spreads by this much, divided by the features, over standardised data.
 # With few features a larger start escapes linear fits, and with many it would only add noise.
-_START_RADIANS = 0.4
+_START_RADIANS = 0.25
 
 
 class LinearFeatureMap(CompiledFeatureMap):
