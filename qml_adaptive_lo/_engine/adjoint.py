@@ -9,7 +9,6 @@ A name ``d_x`` means dL/dx, or dL/d conj(x) if x is complex.
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -23,45 +22,50 @@ from .tiles import Tile, walk
 
 _TILES_AT_ONCE = 64  # bounds the memory of derivatives that wait to be added up
 
-
-class _Totals(NamedTuple):
-    """The derivatives that tiles have gathered for a prepared batch."""
-
-    batch: Batch
-    d_prepared: list[ComplexArray]  # one array for each branch
-    d_self_overlaps: RealArray
+Derivatives = list[ComplexArray]  # one array for each branch of a batch
 
 
 def gram_vjp(
     gram: Gram, d_values: RealArray, names: Sequence[str]
-) -> Iterator[tuple[int, Batch, list[ComplexArray]]]:
-    """Yield a side's index, some of its rows, and the derivative by each of their branches.
+) -> Iterator[tuple[int, Batch, Derivatives]]:
+    """Yield a side's index, some of its rows, and the derivatives by their columns.
 
     Rows may come more than once, and their derivatives then add up. Rows whose entries do not
     affect the loss, such as all but the support vectors of an SVM, are left out.
     """
     plan, symmetric = gram.plan, len(gram.sides) == 1
+    if not plan.ideal:  # entries are capped at 1, which only noise can take them past
+        d_values = d_values * (gram.values < 1)
     needed = [np.asarray(d_values.any(axis=axis)) for axis in (1, 0)]
-    if symmetric:
-        needed = [needed[0] | needed[1]]
+    sums = [np.vecdot(d_values, gram.values), np.einsum("ij,ij->j", d_values, gram.values)]
+    if symmetric:  # each row is also a column, and the diagonal is fixed at 1
+        needed, sums = [needed[0] | needed[1]], [sums[0] + sums[1] - 2 * d_values.diagonal()]
+    d_own = [total / (-2 * own) for total, own in zip(sums, gram.self_overlaps, strict=True)]
     sides = [_selected(side, mask) for side, mask in zip(gram.sides, needed, strict=True)]
     if not all(sides):
         return
-    differentiate = partial(_tile_vjp, gram, d_values)
+    differentiate = partial(_tile_vjp, d_values, d_own[0] if symmetric else None)
     for left, right, tiles, seconds in walk(plan, sides, names):
-        totals = [_zero_totals(left)]
-        if not (tiles and tiles[0].on_diagonal):
-            totals.append(_zero_totals(right))
+        loads = [left] if tiles and tiles[0].on_diagonal else [left, right]
+        totals = [{batch.shapes: (batch, _zeros(batch)) for batch in load} for load in loads]
         for start in range(0, len(tiles), _TILES_AT_ONCE):
             part = tiles[start : start + _TILES_AT_ONCE]
             share = costs.BACKWARD_PASSES * seconds * len(part) / len(tiles)
             results = run_tasks(differentiate, part, share, threaded=plan.thread_safe)
-            for ours, theirs in results:  # in order, so that the sums repeat exactly
-                _add(totals[0], ours)
-                _add(totals[-1], theirs)
-        for index, by_shapes in enumerate(totals):
-            for total in by_shapes.values():
-                yield 0 if symmetric else index, total.batch, _columns_vjp(plan, total)
+            for tile, (d_left, d_right) in zip(part, results, strict=True):  # in a fixed order
+                _add(*totals[0][tile.left.shapes], tile.left, d_left)
+                _add(*totals[-1][tile.right.shapes], tile.right, d_right)
+        for side, by_shapes in enumerate(totals):
+            for batch, d_prepared in by_shapes.values():
+                if symmetric:  # the self-overlaps were on the diagonal of the tiles
+                    yield 0, batch, _columns_vjp(plan, batch, d_prepared, np.zeros(0))
+                else:
+                    yield (
+                        side,
+                        batch,
+                        _columns_vjp(plan, batch, d_prepared, d_own[side][batch.rows]),
+                    )
+                    d_own[side][batch.rows] = 0.0  # in case these rows are loaded again
 
 
 def _selected(batches: Sequence[Batch], mask: np.ndarray) -> Sequence[Batch]:
@@ -70,69 +74,59 @@ def _selected(batches: Sequence[Batch], mask: np.ndarray) -> Sequence[Batch]:
     return [batch.part(mask[batch.rows]) for batch in batches if mask[batch.rows].any()]
 
 
-def _zeros(batch: Batch) -> _Totals:
-    d_prepared = [np.zeros_like(branches.prepared) for branches in batch.branches]
-    return _Totals(batch, d_prepared, np.zeros(len(batch.rows)))
+def _zeros(batch: Batch) -> Derivatives:
+    return [np.zeros_like(branches.prepared) for branches in batch.branches]
 
 
-def _zero_totals(batches: Sequence[Batch]) -> dict[object, _Totals]:
-    return {batch.shapes: _zeros(batch) for batch in batches}
+def _add(batch: Batch, totals: Derivatives, part: Batch, terms: Derivatives) -> None:
+    """Add what one tile found for a run of a batch's rows to the batch's totals."""
+    first = int(batch.rows.searchsorted(part.rows[0]))
+    for total, term in zip(totals, terms, strict=True):
+        total[first : first + len(part.rows)] += term
 
 
-def _add(totals: dict[object, _Totals], part: _Totals) -> None:
-    """Add what one tile found for a run of rows to the totals of their batch."""
-    total = totals[part.batch.shapes]
-    first = int(total.batch.rows.searchsorted(part.batch.rows[0]))
-    rows = slice(first, first + len(part.batch.rows))
-    total.d_self_overlaps[rows] += part.d_self_overlaps
-    for whole, piece in zip(total.d_prepared, part.d_prepared, strict=True):
-        whole[rows] += piece
-
-
-def _tile_vjp(gram: Gram, d_values: RealArray, tile: Tile) -> tuple[_Totals, _Totals]:
+def _tile_vjp(
+    d_values: RealArray, d_diagonal: RealArray | None, tile: Tile
+) -> tuple[Derivatives, Derivatives]:
+    """Differentiate by the prepared rows and columns. A symmetric matrix has a `d_diagonal` of H."""
     left, right = tile.left, tile.right
-    values, d_tile = _entries(gram.values, left, right), _entries(d_values, left, right)
-    if len(gram.sides) == 1:  # the tile stands for its mirror image too, and the diagonal is fixed
+    d_tile = _entries(d_values, left, right)
+    if d_diagonal is not None:  # the tile stands for its mirror image too
         d_tile = d_tile + _entries(d_values, right, left).T
-        if tile.on_diagonal:
-            d_tile = np.triu(d_tile, 1)
-    if not tile.plan.ideal:  # entries are capped at 1, which only noise can take them past
-        d_tile = d_tile * (values < 1)
-    ours, theirs = _zeros(left), _zeros(right)
-    products = d_tile * values
-    ours.d_self_overlaps[:] = products.sum(axis=1) / (-2 * left.self_overlaps)
-    theirs.d_self_overlaps[:] = products.sum(axis=0) / (-2 * right.self_overlaps)
-    d_overlaps = np.multiply(d_tile, right.self_overlaps**-0.5, out=products)
+    d_overlaps = d_tile * right.self_overlaps**-0.5
     d_overlaps *= left.self_overlaps[:, None] ** -0.5
+    if d_diagonal is not None and tile.on_diagonal:
+        d_overlaps = np.triu(d_overlaps)
+        np.fill_diagonal(d_overlaps, d_diagonal[left.rows])
+    d_left, d_right = _zeros(left), _zeros(right)
     for i, j in matching(left, right):
         checkpoint()
         route = tile.plan.route(left.shapes[i])
-        d_left, d_right = route.overlaps_vjp(left.branches[i], right.branches[j], d_overlaps)
-        ours.d_prepared[i] += d_left
-        theirs.d_prepared[j] += d_right
-    return ours, theirs
+        ours, theirs = route.overlaps_vjp(left.branches[i], right.branches[j], d_overlaps)
+        d_left[i] += ours
+        d_right[j] += theirs
+    return d_left, d_right
 
 
-def _columns_vjp(plan: Plan, total: _Totals) -> list[ComplexArray]:
-    """Add the share of the self-overlaps, and undo the preparation."""
+def _columns_vjp(
+    plan: Plan, batch: Batch, d_prepared: Derivatives, d_own: RealArray
+) -> Derivatives:
+    """Add the share of any self-overlaps that no tile held, and undo the preparation."""
+    routes = [plan.route(shape) for shape in batch.shapes]
 
-    def differentiate(rows: slice) -> list[ComplexArray]:
-        batch, d_prepared = total.batch.part(rows), [d[rows] for d in total.d_prepared]
-        routes = [plan.route(shape) for shape in batch.shapes]
-        for i, j in matching(batch, batch):
+    def differentiate(rows: slice) -> Derivatives:
+        branches, d_part = batch.part(rows).branches, [d[rows] for d in d_prepared]
+        for i, j in matching(batch, batch) if d_own[rows].any() else ():
             checkpoint()
-            d_left, d_right = routes[i].aligned_overlaps_vjp(
-                batch.branches[i], batch.branches[j], total.d_self_overlaps[rows]
-            )
-            d_prepared[i] += d_left
-            d_prepared[j] += d_right
-        return [
-            route.prepare_vjp(branches, d)
-            for route, branches, d in zip(routes, batch.branches, d_prepared, strict=True)
-        ]
+            ours, theirs = routes[i].aligned_overlaps_vjp(branches[i], branches[j], d_own[rows])
+            d_part[i] += ours
+            d_part[j] += theirs
+        return [route.prepare_vjp(branches[i], d_part[i]) for i, route in enumerate(routes)]
 
-    count = len(total.batch.rows)
-    seconds = costs.BACKWARD_PASSES * plan.row_cost(total.batch.shapes).row_seconds
+    count, seconds = (
+        len(batch.rows),
+        costs.BACKWARD_PASSES * plan.row_cost(batch.shapes).row_seconds,
+    )
     slices = row_slices(count, seconds, most=256, multiple=plan.block_rows)
     parts = run_tasks(differentiate, slices, seconds * count, threaded=plan.thread_safe)
     return [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]

@@ -1,6 +1,6 @@
-"""A brute-force reference, and the conformance suite for authors of back ends."""
+"""Brute-force references, and the conformance suite for authors of back ends."""
 
-from . import reference
+from . import noisy_reference, reference
 from .conformance import CASES, check_backend, check_case, check_impossible_outcome, random_circuit
 
 __all__ = [
@@ -8,6 +8,7 @@ __all__ = [
     "check_backend",
     "check_case",
     "check_impossible_outcome",
+    "noisy_reference",
     "random_circuit",
     "reference",
 ]

@@ -22,7 +22,7 @@ def test_listing_imports_no_plug_in_and_evaluating_no_simulator():
         AdaptiveLinearOpticsKernel(feature_map=AdaptiveLinearOpticsFeatureMap(1)).evaluate([0.0])
         print([m for m in sys.modules if any(s in m for s in ("walrus", "strawberry", "perceval"))])
     """
-    expected = "['gurvits', 'native', 'perceval', 'strawberryfields', 'thewalrus']\n[]\n"
+    expected = "['cuda', 'gurvits', 'native', 'perceval', 'strawberryfields', 'thewalrus']\n[]\n"
     assert run_python(code) == expected
 
 
