@@ -3,13 +3,12 @@
 import numpy as np
 from qiskit_machine_learning.algorithms import QSVC
 from sklearn import datasets
-from sklearn.model_selection import StratifiedKFold, cross_val_score, cross_validate
+from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, scale
 from sklearn.svm import SVC
 
 from qml_adaptive_lo import (
-    AdaptiveLinearOpticsClassifier,
     AlignmentLoss,
     SVMLoss,
     train_kernel,
@@ -60,19 +59,6 @@ def lines(sets):
     yield "**mean**", *(f"**{score:.3f}**" for score in np.mean(scores, axis=0))
 
 
-def classifier_lines():
-    for name, X, y in familiar_sets():
-        if name != "digits":
-            result = cross_validate(AdaptiveLinearOpticsClassifier(), scale(X), y, cv=FOLDS)
-            rbf = cross_val_score(SVC(), scale(X), y, cv=FOLDS).mean()
-            yield (
-                name,
-                f"{result['test_score'].mean():.3f}",
-                f"{rbf:.3f}",
-                duration(np.median(result["fit_time"])),
-            )
-
-
 def training_lines():
     X, y = datasets.make_moons(1300, noise=0.2, random_state=7)
     X = scale(np.hstack([X, np.random.default_rng(7).normal(size=(1300, 8))]))
@@ -94,7 +80,6 @@ def training_lines():
 def main():
     for sets in (familiar_sets(), held_out_sets()):
         print_table(["Data", "QSVC", "RBF"], lines(sets))
-    print_table(["Data", "Classifier", "RBF", "One fit"], classifier_lines())
     print_table(["Moons with eight noise features", "QSVC", "RBF", "Training"], training_lines())
 
 
