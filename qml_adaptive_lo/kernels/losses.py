@@ -3,7 +3,7 @@
 import copy
 from abc import abstractmethod
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +18,8 @@ from .._types import RealArray
 from . import objectives
 from .base import PhotonicKernel
 from .usefulness import quietly
+
+Kernel = TypeVar("Kernel", bound=PhotonicKernel)
 
 # The time of an objective on one core, for each entry of the matrix.
 _ALIGNMENT_SECONDS = 5e-9
@@ -243,7 +245,7 @@ def checked_kernel(kernel: Any, name: str) -> PhotonicKernel:
     return kernel
 
 
-def with_values(kernel: PhotonicKernel, parameter_values: ArrayLike) -> PhotonicKernel:
+def with_values(kernel: Kernel, parameter_values: ArrayLike) -> Kernel:
     """Return a copy of the kernel with these values of its training parameters."""
     twin = copy.copy(kernel)
     twin.assign_training_parameters(parameter_values)

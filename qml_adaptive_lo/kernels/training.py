@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from numpy.typing import ArrayLike
 from qiskit_machine_learning.optimizers import SPSA, Optimizer, OptimizerResult
@@ -16,6 +16,7 @@ from .._types import RealArray
 from .base import PhotonicKernel
 from .losses import (
     DifferentiableLoss,
+    Kernel,
     MarginalLikelihoodLoss,
     SVMLoss,
     checked_kernel,
@@ -24,8 +25,6 @@ from .losses import (
 from .objectives import encode_labels
 from .usefulness import quietly
 from .validation import EarlyStopping, Validation, checked_validation
-
-Kernel = TypeVar("Kernel", bound=PhotonicKernel)
 
 _BATCH_SIZE = 512  # of the default losses
 
@@ -177,23 +176,24 @@ def train_kernel(
         point = optimizer(bound, start).x
         losses, scores = optimizer.loss_curve_, optimizer.validation_curve_
     else:
-        ours = isinstance(loss, DifferentiableLoss)
-        work = loss._work(trial, rows, backward=False) if ours else trial._work(rows)
+        if isinstance(loss, DifferentiableLoss):
+            work = loss._work(trial, rows, backward=False)
+        else:
+            work = trial._work(rows)
         _check_steps(kernel, rows, work, _evaluations(optimizer), "maxiter")
         (point, losses), scores = _minimize(optimizer, bound, start), []
     trained = with_values(kernel, point)
     vars(trained).update(loss_curve_=losses, validation_curve_=scores)
-    return cast(Kernel, trained)
+    return trained
 
 
-def _trainable(kernel: Any, name: str) -> PhotonicKernel:
-    kernel = checked_kernel(kernel, name)
-    if not kernel.num_training_parameters:
+def _trainable(kernel: PhotonicKernel, name: str) -> PhotonicKernel:
+    if not checked_kernel(kernel, name).num_training_parameters:
         raise ValueError(
             f"{name} has nothing to train: its {type(kernel.feature_map).__name__} has no weights, "
             "or they are all frozen. Give the map weights=, or freeze fewer of them."
         )
-    return kernel  # type: ignore[no-any-return]
+    return kernel
 
 
 def _check_steps(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,10 +19,10 @@ from .objectives import counted_labels, even_sample, real_targets
 Validation: TypeAlias = tuple[ArrayLike, ArrayLike] | Callable[[PhotonicKernel], float]
 
 
-def checked_validation(validation: Any) -> Validation | None:
+def checked_validation(validation: Validation | None) -> Validation | None:
     """Return None, a function or a pair. The data is checked later, against the kernel."""
     if validation is None or callable(validation):
-        return validation  # type: ignore[no-any-return]
+        return validation
     if not (isinstance(validation, tuple | list) and len(validation) == 2):
         raise ValueError(
             "validation must be a pair (X, y) of held-out data, or a function from a kernel to its "
