@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qml_adaptive_lo import AdaptiveInterferometer, TooLargeError
-from qml_adaptive_lo.backends import ComplexArray, IntArray, as_integer, check_limits
+from qml_adaptive_lo.backends import ComplexArray, IntArray, as_integer, check_limits, resolve_seed
 
 from .engine import (
     Command,
@@ -63,7 +63,8 @@ def run_shots(circuit: AdaptiveInterferometer, shots: int, *, seed: int | None =
     circuit : AdaptiveInterferometer
     shots : int
     seed : int, optional
-        Makes the counts repeatable. NumPy's global random state is left as it was.
+        Makes the counts repeatable. By default, seeds follow ``algorithm_globals.random_seed``.
+        NumPy's global random state is left as it was.
 
     Returns
     -------
@@ -114,7 +115,8 @@ def run_algorithm1(
         p and q.
     shots : int
     seed : int, optional
-        Makes the counts repeatable. NumPy's global random state is left as it was.
+        Makes the counts repeatable. By default, seeds follow ``algorithm_globals.random_seed``.
+        NumPy's global random state is left as it was.
 
     Examples
     --------
@@ -194,7 +196,7 @@ def _at(circuit: AdaptiveInterferometer, counts: Sequence[int]) -> tuple[int | s
 @contextmanager
 def _seeded(seed: int | None) -> Iterator[None]:
     """Seed NumPy's global generator, the only one that ``MeasureFock`` uses, then put it back."""
-    words = np.random.SeedSequence(None if seed is None else as_integer(seed, "seed", 0))
+    words = np.random.SeedSequence(resolve_seed(seed))
     with LOCK:
         saved = np.random.get_state(legacy=False)  # noqa: NPY002
         np.random.seed(words.generate_state(4))  # noqa: NPY002

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from qiskit_machine_learning.utils import algorithm_globals
 from scipy import stats
 
 from qml_adaptive_lo import (
@@ -105,6 +106,19 @@ def test_a_seed_reproduces_across_threads_and_the_global_state_is_kept(sample):
         first, other, again, _ = pool.map(sample, [2**70, 1, 2**70, None])
     assert first == again == sample(2**70) != other
     np.testing.assert_equal(global_state(), before)
+
+
+@slow
+def test_unseeded_shots_follow_qiskits_global_seed():
+    def sample():
+        algorithm_globals.random_seed = 5
+        return run_shots(CIRCUIT, 30).tolist()
+
+    before = algorithm_globals.random_seed
+    try:
+        assert sample() == sample()
+    finally:
+        algorithm_globals.random_seed = before
 
 
 @slow
