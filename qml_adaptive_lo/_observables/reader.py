@@ -10,13 +10,14 @@ from .._engine.device import Device
 from .._engine.prepare import RareOutcomeError
 from .._numerics.lanes import WIDTH
 from .._runtime.limits import Work, saturate
-from .._runtime.tasks import checkpoint, row_slices, run_tasks, thread_count
+from .._runtime.tasks import checkpoint, run_tasks, thread_count
 from .._types import ComplexArray, RealArray
 from ..optics.noise import Noise
 from .observables import Observable
 from .sources import PASS_SECONDS, Source, Values
 
 _TASK_BYTES = 2**20  # a task's arrays stay in the second-level cache
+_TASK_SECONDS = 0.02  # and it is short enough to interrupt
 _LANE_BYTES = 2**28  # a task fills the lanes unless that would take more
 _LANE_SECONDS = 0.5  # or longer
 _CALL_SECONDS = 3e-5  # Python's share of the work on one task's branches of one shape
@@ -122,11 +123,13 @@ class Reader:
         return self.work({batch.shapes: len(batch.rows) for batch in batches}).allowed
 
     def _task_rows(self, sources: Sequence[Source]) -> int:
-        seconds = sum(source.work.seconds for source in sources)
+        """Return how many rows make a task: whole lanes, unless the rows are too large for that."""
+        seconds = max(sum(source.work.seconds for source in sources), PASS_SECONDS)
         row_bytes = 8 * saturate(self.observable.width) + max(s.row_bytes for s in sources)
-        lanes = WIDTH * row_bytes < _LANE_BYTES and WIDTH * seconds < _LANE_SECONDS
-        most = int(_TASK_BYTES / max(row_bytes, 1.0))
-        return row_slices(max(most, WIDTH), seconds, most, WIDTH if lanes else 1)[0].stop
+        if WIDTH * row_bytes > _LANE_BYTES or WIDTH * seconds > _LANE_SECONDS:
+            return 1
+        rows = int(min(_TASK_BYTES / max(row_bytes, 1.0), _TASK_SECONDS / seconds))
+        return max(WIDTH, rows - rows % WIDTH)
 
     def _tasks(self, index: int, batch: Batch) -> list[_Task]:
         sources = [self._cheapest(shape) for shape in batch.shapes]

@@ -9,12 +9,21 @@ import numpy as np
 from .._numerics import fidelity
 from .._numerics.lanes import WIDTH
 from .._observables.observables import OneBody
+from .._observables.sources import PASS_SECONDS, PRODUCT_SECONDS
 from .._runtime.limits import Work
-from .._runtime.tasks import run_tasks, thread_count
+from .._runtime.tasks import row_slices, run_tasks, thread_count
 from .._types import RealArray
 
-_TILE_SECONDS = 0.02
+_TILE_SECONDS = 0.02  # short enough to interrupt
 _MOST_TILE_ROWS = 256  # a tile of entries stays in the second-level cache
+_TILES_AT_ONCE = 64  # whose derivatives are held before they are summed
+
+# Measured on one core of the benchmark machine.
+_EXPONENTIAL_SECONDS = 5e-9  # to finish and store one entry of the Gaussian
+_DISTANCE_SECONDS = 3e-11  # for each feature of that entry
+_ROOT_SECONDS = 1.5e-7  # for each entry of a matrix whose square root is taken
+_FIDELITY_SECONDS = 5e-9  # for one fidelity, times the cube of the rank
+_SVD_SECONDS = 4e-7  # for its derivative, times the square of the rank
 
 
 class Metric(ABC):
@@ -96,10 +105,10 @@ class Metric(ABC):
             return self.tile_vjp(left[rows], right[columns], matrix[place], d_tile)
 
         # A few tiles at a time, summed in order, so that no thread's timing changes a digit.
-        places, step = _places(matrix.shape, symmetric, self.pair_vjp_seconds), 64
+        places = _places(matrix.shape, symmetric, self.pair_vjp_seconds)
         seconds = matrix.size * self.pair_vjp_seconds / (1 + symmetric) / len(places)
-        for start in range(0, len(places), step):
-            some = places[start : start + step]
+        for start in range(0, len(places), _TILES_AT_ONCE):
+            some = places[start : start + _TILES_AT_ONCE]
             parts = run_tasks(differentiate, some, seconds * len(some))
             for (rows, columns), (d_left, d_right) in zip(some, parts, strict=True):
                 out[0][rows] += d_left
@@ -114,7 +123,8 @@ class Gaussian(Metric):
         super().__init__(layout)
         # Each feature off the diagonal stands for two entries of the matrix.
         self._scales = np.sqrt(gamma * (2 - np.eye(layout.num_modes))).ravel()
-        self.row_seconds, self.pair_seconds = 1e-9 * layout.width, 2e-9 + 2e-11 * layout.width
+        self.row_seconds = PASS_SECONDS * layout.width
+        self.pair_seconds = _EXPONENTIAL_SECONDS + _DISTANCE_SECONDS * layout.width
         self.pair_vjp_seconds, self.pair_vjp_bytes = 2 * self.pair_seconds, 16.0
 
     def prepare(self, features: RealArray) -> RealArray:
@@ -142,14 +152,13 @@ class Fidelity(Metric):
     def __init__(self, layout: OneBody, rank: int) -> None:
         super().__init__(layout)
         modes = layout.num_modes
-        self.row_seconds = 2e-6 + 1e-7 * modes**2 + 1e-9 * modes**3
-        self.pair_seconds = 5e-9 + 2e-10 * modes * rank**2 + 4.5e-9 * rank**3
-        self.pair_vjp_seconds = 1e-6 + 3e-7 * rank**2 + 3e-9 * modes**2 * rank
+        self.row_seconds = _ROOT_SECONDS * modes**2
+        self.pair_seconds = _FIDELITY_SECONDS * rank**3 + PRODUCT_SECONDS * modes * rank**2
+        self.pair_vjp_seconds = _SVD_SECONDS * (1 + rank**2) + 2 * PASS_SECONDS * modes**2 * rank
         self.pair_vjp_bytes = 96.0 * modes * rank
 
     def prepare(self, features: RealArray) -> Any:
-        step = _tile_rows(self.row_seconds) ** 2
-        parts = [features[start : start + step] for start in range(0, len(features), step)]
+        parts = [features[part] for part in row_slices(len(features), self.row_seconds)]
         seconds = len(features) * self.row_seconds
         roots = run_tasks(lambda f: fidelity.square_roots(self.layout.matrices(f)), parts, seconds)
         return fidelity.trimmed(np.concatenate(roots))

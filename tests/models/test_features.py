@@ -100,11 +100,11 @@ def source(request, monkeypatch):
     monkeypatch.setattr(reader.Reader, "_cheapest", pick)
 
 
-@pytest.mark.parametrize("case", [name for name in CASES if name != "every mode measured"])
+@pytest.mark.parametrize("case", CASES)
 def test_ideal_features_equal_the_reference(case, source):
     feature_map = CASES[case].feature_map()
     check_patterns(feature_map)
-    if case != "everything detected":
+    if case not in ("everything detected", "every mode measured"):
         found = as_matrices(fitted(feature_map, "one_body").transform(X))
         assert_close(found, [one_body(feature_map, row) for row in X])
 
