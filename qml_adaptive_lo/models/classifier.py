@@ -21,7 +21,7 @@ from ..feature_maps.linear import linear_map_for_data
 from ..optics.noise import Noise
 from .base import PhotonicEstimator
 from .explicit import Binning, ExplicitModel
-from .fitting import Objective, bin_frequencies
+from .fitting import TrainingLoss, bin_frequencies
 from .inputs import estimator_classes, estimator_rows
 
 
@@ -181,17 +181,17 @@ class AdaptiveLinearOpticsClassifier(ClassifierMixin, PhotonicEstimator):
             )
         model = ExplicitModel(feature_map, rows[0], classes, self.binning, self.sharpness)
         total, noise = weights.sum(), feature_map.noise_in_force(self.noise)
-        objective = Objective(
+        loss_function = TrainingLoss(
             model, rows, labels, weights / total, trained, decay / total, noise, shots
         )
-        objective.work(steps).check(
+        loss_function.work(steps).check(
             f"Training on {len(rows)} rows of {classes} classes for {steps} iterations",
             "Lower max_iter, or use fewer rows, classes, photons or modes.",
         )
-        with job("Training", objective.work(1).seconds, as_n_jobs(self.n_jobs)):
+        with job("Training", loss_function.work(1).seconds, as_n_jobs(self.n_jobs)):
             rng = np.random.default_rng(resolve_seed(self.seed))
-            point, self.loss_curve_ = objective.minimize(steps, rng)
-        self.weights_, model.feature_map = objective.split(point)
+            point, self.loss_curve_ = loss_function.minimize(steps, rng)
+        self.weights_, model.feature_map = loss_function.split(point)
         self.model_, self.feature_map_, self.n_iter_ = (
             model,
             model.feature_map,

@@ -27,7 +27,7 @@ _COUNT_SECONDS = 1e-7  # to draw one bin's count
 
 
 @dataclass(frozen=True, eq=False)
-class Objective:
+class TrainingLoss:
     """The weighted mean cross-entropy, as a function of one vector of parameters.
 
     That holds the model's weights, then the feature map's weights under the mask `trained`. If

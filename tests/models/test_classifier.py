@@ -27,7 +27,7 @@ from qml_adaptive_lo import (
 from qml_adaptive_lo.feature_maps import layers, linear
 from qml_adaptive_lo.feature_maps.linear import LinearFeatureMap
 from qml_adaptive_lo.models.explicit import ExplicitModel
-from qml_adaptive_lo.models.fitting import Objective
+from qml_adaptive_lo.models.fitting import TrainingLoss
 from qml_adaptive_lo.testing import CASES, reference
 from qml_adaptive_lo.testing.noisy_reference import joint_probability
 
@@ -93,13 +93,17 @@ def test_bin_probabilities_follow_equation_24(case, noise):
 def test_the_gradient_matches_finite_differences(feature_map, noise):
     labels, shares = np.arange(12) % 3, np.arange(12) / 66
     model = ExplicitModel(feature_map, X[0], 3, None, 10.0)
-    objective = Objective(model, X[:12], labels, shares, feature_map.trainable, 0.3, noise, None)
+    loss_function = TrainingLoss(
+        model, X[:12], labels, shares, feature_map.trainable, 0.3, noise, None
+    )
     point, *steps = rows(4, model.num_weights + feature_map.trainable.sum())
-    loss, gradient = objective.value_and_gradient(point)
+    loss, gradient = loss_function.value_and_gradient(point)
     for step in steps:
-        above, below = (objective.value_and_gradient(point + h * step)[0] for h in (1e-6, -1e-6))
+        above, below = (
+            loss_function.value_and_gradient(point + h * step)[0] for h in (1e-6, -1e-6)
+        )
         assert_close(gradient @ step, (above - below) / 2e-6, atol=1e-5)
-    weights, moved = objective.split(point)
+    weights, moved = loss_function.split(point)
     outputs = AdaptiveLinearOpticsNetwork(moved, 3, noise=noise).forward(X[:12], weights)
     penalty = 0.15 * np.sum((moved.weight_values - feature_map.weight_values) ** 2)
     assert_close(loss, penalty - shares @ np.log(outputs[np.arange(12), labels]))
