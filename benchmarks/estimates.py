@@ -1,10 +1,9 @@
 """Real time and memory of long calls against their estimates, and how fast huge ones are refused.
 
-An estimate is read from the refusal that the call gives under a short time limit, so it is the one that
-the limits use. Calls run on one thread, since that is what an estimate describes.
+An estimate is read from the call's refusal under a short time limit, so it is the one that the
+limits use. Calls run on one thread, since that is what an estimate describes.
 """
 
-import re
 import time
 import tracemalloc
 
@@ -129,24 +128,18 @@ def huge_calls():
     yield "Samples at 45 photons", lambda: large.sample(1000)
 
 
-def refusal(call):
-    """Return the time to refuse a call, its peak memory, and the message."""
-    tracemalloc.start()
-    start = time.perf_counter()
+def estimate(call, max_seconds=0.1):
+    """Return a refusal, which holds the call's `seconds` and `num_bytes`."""
     try:
-        call()
+        with q.settings(max_seconds=max_seconds):
+            call()
     except q.TooLargeError as error:
-        return time.perf_counter() - start, tracemalloc.get_traced_memory()[1], str(error)
-    finally:
-        tracemalloc.stop()
+        return error
     raise AssertionError("The call was not refused.")
 
 
 def compare(label, call):
-    with q.settings(max_seconds=0.1):
-        message = refusal(call)[2]
-    figures = re.search(r"about (\S+) s on one core(?: and (\S+) GiB)?", message).groups("0")
-    seconds, num_bytes = float(figures[0]), float(figures[1]) * 2**30
+    seconds, num_bytes = (error := estimate(call)).seconds, error.num_bytes
     row_cache.clear()
     tracemalloc.start()
     call()  # which also compiles
@@ -158,11 +151,21 @@ def compare(label, call):
     return label, duration(taken), f"{taken / seconds:.2f}", *memory
 
 
+def refusal(call):
+    """Return the time and the peak memory that it takes to refuse a call under the usual limits."""
+    tracemalloc.start()
+    start = time.perf_counter()
+    estimate(call, max_seconds=None)
+    seconds, peak = time.perf_counter() - start, tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return seconds, peak
+
+
 def main():
     header = ["Call", "Time", "Over its estimate", "Peak memory", "Over its estimate"]
     with threadpool_limits(1):
         print_table(header, (compare(*call) for call in long_calls()))
-    refusals = ((label, *refusal(call)[:2]) for label, call in huge_calls())
+    refusals = ((label, *refusal(call)) for label, call in huge_calls())
     print_table(
         ["Refused call", "Time", "Peak memory"],
         (

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ._runtime.limits import TooLargeError as TooLargeError
-    from ._runtime.limits import settings as settings
+    from ._settings import settings as settings
     from .backends import available_backends as available_backends
     from .diagnostics import diagnose as diagnose
     from .feature_maps import AdaptiveLinearOpticsFeatureMap as AdaptiveLinearOpticsFeatureMap
@@ -63,7 +63,7 @@ _HOMES = {
     "mesh": "optics",
     "mzi": "optics",
     "phase_shifter": "optics",
-    "settings": "_runtime.limits",
+    "settings": "_settings",
     "train_kernel": "kernels",
 }
 __all__ = list(_HOMES)

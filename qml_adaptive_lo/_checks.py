@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ._runtime.limits import check_limits
 from ._types import ComplexArray, Counts, RealArray
 
 UNITARITY_TOLERANCE = 1e-10  # a matrix this close to unitary is used as it is
@@ -258,8 +259,6 @@ def _as_array(data: Any, name: str) -> np.ndarray:
     if any(isinstance(part, np.ma.MaskedArray) and np.ma.is_masked(part) for part in parts):
         raise ValueError(f"{name} has masked entries. Fill them in, or drop their rows.")
     if isinstance(shape := getattr(data, "shape", None), tuple):
-        from ._runtime.limits import check_limits  # which itself checks its settings here
-
         job = f"Making a dense array of {name}, of shape {tuple(shape)},"
         check_limits(job, 0.0, 8.0 * math.prod(shape), "Pass fewer rows or features at a time.")
     if hasattr(data, "toarray"):  # SciPy's sparse formats

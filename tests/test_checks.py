@@ -13,7 +13,7 @@ from scipy.stats import unitary_group
 
 from qml_adaptive_lo import AdaptiveInterferometer, TooLargeError
 from qml_adaptive_lo._checks import as_counts, as_reals, as_unitary
-from qml_adaptive_lo._runtime.seeds import resolve_seed
+from qml_adaptive_lo._seeds import resolve_seed
 from qml_adaptive_lo.models.inputs import estimator_classes
 
 MASKED = np.ma.masked_greater([[1.0, 2.0], [3.0, 4.0]], 3)

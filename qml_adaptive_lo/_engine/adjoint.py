@@ -12,9 +12,9 @@ from functools import partial
 
 import numpy as np
 
+from .. import _costs as costs
 from .._runtime.tasks import checkpoint, row_slices, run_tasks
 from .._types import ComplexArray, IntArray, RealArray
-from . import costs
 from .branches import Batch, matching
 from .gram import Gram
 from .plan import Plan
@@ -88,7 +88,7 @@ def _add(batch: Batch, totals: Derivatives, part: Batch, terms: Derivatives) -> 
 def _tile_vjp(
     d_values: RealArray, d_diagonal: RealArray | None, tile: Tile
 ) -> tuple[Derivatives, Derivatives]:
-    """Differentiate by the prepared rows and columns. A symmetric matrix has a `d_diagonal` of H."""
+    """Differentiate by the prepared rows and columns. `d_diagonal` is for a symmetric matrix."""
     left, right = tile.left, tile.right
     d_tile = _entries(d_values, left, right)
     if d_diagonal is not None:  # the tile stands for its mirror image too

@@ -5,14 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from .. import _costs as costs
 from .._numerics.draws import Keys, binomials, row_keys, scrambled
 from .._numerics.generating import Pairs
 from .._types import IntArray, RealArray
 from .branches import Branches, BranchShape
 from .routes import Cost, Estimate, Route
-
-DRAW_SECONDS = 1.5e-7  # for one pair
-STREAM_SECONDS = 6e-5  # to seed the draws of one tile
 
 
 def binomial_rate(hits: RealArray | IntArray, shots: int) -> RealArray:
@@ -75,8 +73,8 @@ class CountedRoute(Route):
         """Add the draws to the ideal route's cost."""
         cost = self.inner.cost(shape)
         return cost._replace(
-            pair_seconds=cost.pair_seconds + DRAW_SECONDS,
-            batch_seconds=cost.batch_seconds + STREAM_SECONDS,
+            pair_seconds=cost.pair_seconds + costs.RANDOM_COUNT,
+            batch_seconds=cost.batch_seconds + costs.RANDOM_STREAM,
         )
 
     def prepare(self, branches: Branches) -> Any:

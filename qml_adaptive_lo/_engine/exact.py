@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from .. import _costs as costs
 from .._numerics import fock, glynn
 from .._numerics.lanes import WIDTH
 from .._numerics.pairs import PairSum
 from .._numerics.states import StateBuilder, table_bytes
 from .._runtime.limits import saturate
+from .._runtime.memo import row_cache
 from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, RealArray
-from . import costs
 from .branches import Branches, BranchShape
 from .routes import AMPLITUDE_FLOOR, Cost, Route, VectorRoute
 
@@ -22,7 +23,7 @@ from .routes import AMPLITUDE_FLOOR, Cost, Route, VectorRoute
 # inputs t make its terms larger, and its error grows about as sqrt(t^t / t!) / 10.
 _PERMANENT_FLOOR = 1e-5
 _UNDERFLOW = 1e-100
-_KEPT_LADDER = 2**20  # entries of 4 bytes, in each of the builders that are kept
+_KEPT_LADDER = 2**17  # entries; a larger builder counts against the cache's budget
 MOST_PHOTONS = 150  # past this, factorials overflow
 
 
@@ -134,9 +135,10 @@ def _kept_builder(shape: BranchShape) -> StateBuilder:
 
 
 def state_builder(shape: BranchShape) -> StateBuilder:
-    """Return the builder for a shape. Small ones are kept."""
-    small = shape.dimension * shape.num_modes < _KEPT_LADDER
-    return (_kept_builder if small else _kept_builder.__wrapped__)(shape)
+    """Return the builder for a shape, which is kept for later calls if there is room."""
+    if (entries := shape.dimension * shape.num_modes) < _KEPT_LADDER:
+        return _kept_builder(shape)
+    return row_cache.get(shape, (), 4.0 * entries, lambda: _kept_builder.__wrapped__(shape))
 
 
 def _couplings(branches: Branches) -> tuple[list[int], RealArray, RealArray]:

@@ -10,23 +10,22 @@ from typing import ClassVar
 
 import numpy as np
 
+from .. import _costs as costs
 from .._numerics.generating import Pairs, Series, SeriesSum, series_seconds
 from .._numerics.lanes import WIDTH
 from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, RealArray
 from .branches import Branches, BranchShape
-from .counting import DRAW_SECONDS, STREAM_SECONDS, draw_hits
+from .counting import draw_hits
 from .device import Device
 from .exact import PermanentRoute
 from .hits import HitCircuit, hit_circuit
 from .readout import layout, outcome_probabilities, outcome_work
 from .routes import Cost, Estimate, Route
+from .tiles import LONGEST_TILE_SECONDS
 
 _PRECISION = 1e-9  # of an entry of the kernel
 _UNDERFLOW = 1e-70  # its fourth power, the product of two hit rates, must keep its digits
-_TILE_SECONDS = 0.05  # the longest tile that the engine cuts
-CALL_SECONDS = 1e-4  # Python's share of one sum
-FLOOR_SECONDS = 2e-8  # for each product in the estimate of a row's rounding
 
 
 @dataclass(frozen=True)
@@ -82,15 +81,15 @@ class NoisyRoute(Route):
             arrival = photons * self.series_seconds(1, photons, inner_size, 0)
             seconds += 2 / orders * arrival
         # Each member of a tile's shorter side is copied to every lane, and so is its derivative.
-        members = min(self.tile_rows, WIDTH + math.sqrt(_TILE_SECONDS / seconds))
+        members = min(self.tile_rows, WIDTH + math.sqrt(LONGEST_TILE_SECONDS / seconds))
         entries = inner_size * (photons + (inner_size if circuit.lossy else photons))
         workspace += 2 * 16.0 * WIDTH * members * entries
         return Cost(
-            outcome_work(shape, self.device).seconds + FLOOR_SECONDS * entries * photons,
-            orders * seconds + (DRAW_SECONDS if self.estimates else 0.0),
+            outcome_work(shape, self.device).seconds + costs.NOISY_FLOOR * entries * photons,
+            orders * seconds + (costs.RANDOM_COUNT if self.estimates else 0.0),
             16.0 * shape.num_modes * len(shape.inputs),
             workspace,
-            orders * CALL_SECONDS + (STREAM_SECONDS if self.estimates else 0.0),
+            orders * costs.NOISY_CALL + (costs.RANDOM_STREAM if self.estimates else 0.0),
         )
 
     def overlaps(self, left: Branches, right: Branches) -> RealArray | Estimate:

@@ -8,10 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
+from .. import _costs as costs
 from .._runtime.limits import TooLargeError, Work, current, saturate, within_limits
 from .._runtime.memo import Memo
 from .._types import RealArray
-from . import costs
 from .branches import BranchShape, Shapes
 from .exact import EXACT_ROUTES
 from .routes import Cost, Route
@@ -184,7 +184,7 @@ def _choose_routes(
         work, chosen[remaining] = min(options, key=lambda o: (not o[0].allowed, o[0].seconds))
         seconds, num_bytes = seconds + work.seconds, max(num_bytes, work.num_bytes)
     matrices = 2 if any(route.estimates for route in routes) else 1
-    result = Work(costs.ENTRY_SECONDS * _entries(sides), 8.0 * matrices * _entries(sides))
+    result = Work(costs.MATRIX_ENTRY * _entries(sides), 8.0 * matrices * _entries(sides))
     return chosen, Work(seconds, num_bytes) + result
 
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .. import _costs as costs
 from .._runtime.limits import Work
 from .._runtime.memo import row_cache
 from .._runtime.tasks import row_slices, run_tasks
 from .._types import IntArray, RealArray
-from . import costs
 from .branches import Batch, Branches, BranchShape, matching
 from .exact import StateRoute
 from .plan import Plan

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .. import _costs as costs
 from .._numerics import fock
 from .._numerics.contours import circle, combine
 from .._numerics.generating import Series, SeriesSum
@@ -23,7 +24,6 @@ from .patterns import Pattern
 
 _PATTERNS_PER_CALL = 512
 _UNDERFLOW = 1e-150  # the least rounding error, since smaller ones vanish when squared
-_PRODUCT_SECONDS = 2e-9  # one term of a small matrix product
 _DERIVATIVE_COST = 4  # a sum's derivative, in sums
 _PROBE_RADIUS = 0.5  # small enough that a probe hardly enlarges the terms of the sum
 
@@ -165,7 +165,7 @@ def one_body_vjp(branches: Branches, device: Device, d_matrices: ComplexArray) -
 def one_body_work(shape: BranchShape, device: Device) -> Work:
     """Estimate the work of `one_body` for one branch."""
     modes, photons = shape.num_modes, shape.num_photons
-    products = Work(_PRODUCT_SECONDS * modes * photons * (modes + photons), 48.0 * modes**2)
+    products = Work(costs.NOISY_READOUT_TERM * modes * photons * (modes + photons), 48.0 * modes**2)
     if not shape.num_measurements:
         return products
     rows = shape.num_measurements + 2 * photons

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import _costs as costs
 from .._numerics.lanes import WIDTH
 from .._numerics.vectors import KETS_AT_ONCE, vector_overlaps
 from .._types import ComplexArray, RealArray
-from . import costs
 from .branches import Batch, Branches, BranchShape
 
 # Amplitudes carry a rounding error near 1e-16, and entries must be right to 1e-9.

@@ -18,7 +18,7 @@ from .prepare import prepare, prepare_rows
 
 _SHARES = 32  # tiles in a small matrix, so that threads finish together
 _SHORTEST_SECONDS = 3e-4  # so that handing tiles out takes little of the time
-_LONGEST_SECONDS = 0.05  # so that Ctrl-C is prompt
+LONGEST_TILE_SECONDS = 0.05  # so that Ctrl-C is prompt
 _WORK_PER_CALL = 8  # a tile takes at least this many times the Python that starts it
 
 
@@ -86,7 +86,7 @@ def _tiles(
         pair_seconds *= _checked_effort(plan, left, right, pair_seconds * pairs)
     seconds = pair_seconds * pairs
     shortest = max(_SHORTEST_SECONDS, plan.tile_seconds, _WORK_PER_CALL * call_seconds)
-    length = max(shortest, min(seconds / _SHARES, _LONGEST_SECONDS))
+    length = max(shortest, min(seconds / _SHARES, LONGEST_TILE_SECONDS))
     area = min(length / pair_seconds, plan.tile_rows**2)
     side = math.sqrt(area)
     ours = _cut(left, max(side, area / width), plan.block_rows)
@@ -115,7 +115,9 @@ def _checked_effort(
     """Return how much longer rare outcomes make an estimate, which the plan could not know."""
     sides = [np.concatenate([batch.probabilities for batch in side]) for side in (left, right)]
     effort = plan.effort(*sides)
-    what = f"With outcomes as rare as Pr[p] = {min(side.min() for side in sides):.2g}, this estimate"
+    what = (
+        f"With outcomes as rare as Pr[p] = {min(side.min() for side in sides):.2g}, this estimate"
+    )
     check_limits(
         what, seconds * effort, 0.0, "Ask for less accuracy, or choose a likelier outcome."
     )

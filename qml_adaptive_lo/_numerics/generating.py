@@ -16,6 +16,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from .. import _costs as costs
 from .._types import ComplexArray, IntArray, RealArray
 from . import glynn
 from .generating_loops import Part, Tables, add_gradients, add_sums
@@ -23,8 +24,6 @@ from .lanes import WIDTH, from_lanes, lane_zeros, panel_count, to_lanes
 
 Pairs: TypeAlias = Literal["all", "upper", "aligned"]
 
-FACTOR_SECONDS = 7.5e-11  # for one factor of one term of Glynn's sum, in one lane
-ENTRY_SECONDS = 3.5e-10  # to update one entry of a matrix, in one lane
 _HOPELESS = 400  # photons; the estimate for more would overflow
 _RUNS_PER_CALL = 2048  # at most about 0.05 s
 
@@ -43,8 +42,8 @@ class Series(NamedTuple):
 def series_seconds(nodes: float, photons: int, rows: int, inner_size: int) -> float:
     """Estimate the time of one circuit's sum, when all lanes are in use."""
     size = max(photons, glynn.MIN_SIGNS)
-    node = FACTOR_SECONDS * size * 2.0 ** min(size - 1, _HOPELESS) + ENTRY_SECONDS * size**2
-    return nodes * node + ENTRY_SECONDS * rows * size * (size + inner_size)
+    node = costs.GLYNN_FACTOR * size * 2.0 ** min(size - 1, _HOPELESS) + costs.NOISY_ENTRY * size**2
+    return nodes * node + costs.NOISY_ENTRY * rows * size * (size + inner_size)
 
 
 class SeriesSum:

@@ -12,6 +12,7 @@ import math
 
 import numpy as np
 
+from .. import _costs as costs
 from .._types import ComplexArray, Counts, IntArray, RealArray
 from .fock import log_factorial
 from .jit import compiled
@@ -19,16 +20,13 @@ from .jit import compiled
 DRAW_MULTIPLE = 256  # draws come in batches of a multiple of this many
 _BATCH_ENTRIES = 2**16  # roots drawn at once, so that a batch stays in the second-level cache
 _SIGNS = 1.0 - 2.0 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)  # of each byte
-# Measured on one core with AVX-512, for one draw: itself, each mode, and each entry of the matrix.
-_DRAW_SECONDS, _MODE_SECONDS, _ENTRY_SECONDS = 2e-8, 1.2e-9, 5e-11
-_BUNCHED_MODE_SECONDS = 6e-9  # more, for a root that is not a sign
 
 
 def draw_seconds(size: int, bunched: int = 0) -> float:
     """Estimate the time of one draw on this many occupied modes, of which some are `bunched`."""
     entries = size * (size + bunched)
-    modes = size * _MODE_SECONDS + bunched * _BUNCHED_MODE_SECONDS
-    return _DRAW_SECONDS + modes + entries * _ENTRY_SECONDS
+    modes = size * costs.GURVITS_MODE + bunched * costs.GURVITS_BUNCHED_MODE
+    return costs.GURVITS_DRAW + modes + entries * costs.GURVITS_ENTRY
 
 
 class AmplitudeDraws:

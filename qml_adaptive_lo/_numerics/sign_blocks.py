@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _costs as costs
 from .._types import ComplexArray, IntArray, RealArray
 from .jit import compiled, inner
 from .lanes import constant, from_lanes, lane_zeros, load, multiply_add, store, to_lanes
@@ -40,9 +41,6 @@ _MODULI = {
     15: 0x8003,
 }
 
-# Measured on one core with AVX-512, for one row of one draw: the transform, and each 64 columns.
-_ROW_SECONDS, _LAYER_SECONDS = 1.1e-10, 1e-10
-
 
 def field_bits(size: int) -> int:
     """Return m for a matrix of this size. A block of 4^m draws uses the whole code."""
@@ -51,7 +49,7 @@ def field_bits(size: int) -> int:
 
 def block_draw_seconds(size: int) -> float:
     """Estimate the time of one draw for a `size` x `size` matrix."""
-    return (size + 1) * (_ROW_SECONDS + _LAYER_SECONDS * -(-size // TRANSFORM))
+    return (size + 1) * (costs.GURVITS_ROW + costs.GURVITS_LAYER * -(-size // TRANSFORM))
 
 
 def block_means(

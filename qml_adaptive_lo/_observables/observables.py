@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from .. import _costs as costs
 from .._engine.branches import BranchShape
 from .._engine.device import Device
 from .._numerics import fock
 from .._runtime.limits import Work, saturate
 from .._types import ComplexArray, RealArray
 from .sources import (
-    PASS_SECONDS,
-    PRODUCT_SECONDS,
     IdealPatterns,
     NoisyPatterns,
     PermanentOneBody,
@@ -56,7 +55,7 @@ class Observable(ABC):
 
     def work(self, source: Source, count: int) -> Work:
         """Estimate the work of `project` on `count` branches."""
-        return Work(count * PASS_SECONDS * saturate(self.width), 0.0)
+        return Work(count * costs.ARRAY_PASS * saturate(self.width), 0.0)
 
 
 class Probabilities(Observable):
@@ -115,7 +114,9 @@ class Bins(Observable):
 
     def work(self, source: Source, count: int) -> Work:
         patterns = saturate(source.shape.dimension)
-        seconds = count * patterns * self.width * PRODUCT_SECONDS / 4  # one large, real product
+        seconds = (
+            count * patterns * self.width * costs.SMALL_PRODUCT_TERM / 4
+        )  # one large, real product
         return Work(seconds, 8 * patterns * (self.width + self.num_modes))
 
 

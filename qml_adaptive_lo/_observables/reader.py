@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import _costs as costs
 from .._engine.branches import Batch, BranchShape, Shapes
 from .._engine.device import Device
 from .._engine.prepare import RareOutcomeError
@@ -14,13 +15,12 @@ from .._runtime.tasks import checkpoint, run_tasks, thread_count
 from .._types import ComplexArray, RealArray
 from ..optics.noise import Noise
 from .observables import Observable
-from .sources import PASS_SECONDS, Source, Values
+from .sources import Source, Values
 
 _TASK_BYTES = 2**20  # a task's arrays stay in the second-level cache
 _TASK_SECONDS = 0.02  # and it is short enough to interrupt
 _LANE_BYTES = 2**28  # a task fills the lanes unless that would take more
 _LANE_SECONDS = 0.5  # or longer
-_CALL_SECONDS = 3e-5  # Python's share of the work on one task's branches of one shape
 _REMEDY = "Use fewer rows, photons or modes."
 
 
@@ -47,7 +47,7 @@ class Reader:
         """Estimate `read`, its result, and some calls of the result's `vjp`."""
         width = saturate(self.observable.width)
         entries = sum(shapes.values()) * width
-        seconds, tables, scratch = PASS_SECONDS * entries * (1 + pull_backs), {}, 0.0
+        seconds, tables, scratch = costs.ARRAY_PASS * entries * (1 + pull_backs), {}, 0.0
         for each, count in shapes.items():
             self._check(each)
             sources = [self._cheapest(shape) for shape in each]
@@ -55,7 +55,7 @@ class Reader:
             tasks = -(-count // size)
             for source in sources:
                 projection = self.observable.work(source, count)
-                seconds += (1 + pull_backs) * (projection.seconds + tasks * _CALL_SECONDS)
+                seconds += (1 + pull_backs) * (projection.seconds + tasks * costs.READER_CALL)
                 seconds += count * source.work.seconds * (1 + pull_backs * source.backward_passes)
                 tables[source.shape.num_remaining] = projection.num_bytes
                 own = source.work.num_bytes + size * (2 * source.row_bytes + 16 * width)
@@ -124,7 +124,7 @@ class Reader:
 
     def _task_rows(self, sources: Sequence[Source]) -> int:
         """Return how many rows make a task: whole lanes, unless the rows are too large for that."""
-        seconds = max(sum(source.work.seconds for source in sources), PASS_SECONDS)
+        seconds = max(sum(source.work.seconds for source in sources), costs.ARRAY_PASS)
         row_bytes = 8 * saturate(self.observable.width) + max(s.row_bytes for s in sources)
         if WIDTH * row_bytes > _LANE_BYTES or WIDTH * seconds > _LANE_SECONDS:
             return 1

@@ -8,19 +8,17 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .. import _costs as costs
 from .._engine.routes import seeded_rng
 from .._runtime.limits import Work, saturate
 from .._runtime.tasks import row_slices, run_tasks
 from .._types import ComplexArray, RealArray
 
-_STREAM_SECONDS = 3e-5  # to start one random stream
-_DRAW_SECONDS = 6e-8  # for one count of a multinomial
-
 
 def draw_work(count: int, outcomes: int) -> Work:
     """Estimate `frequencies` for `count` rows of this many chances each."""
     entries = count * saturate(outcomes)
-    return Work(count * _STREAM_SECONDS + _DRAW_SECONDS * entries, 16 * entries)
+    return Work(count * costs.RANDOM_STREAM + costs.RANDOM_COUNT * entries, 16 * entries)
 
 
 def frequencies(chances: RealArray, rows: RealArray, shots: int, seed: int) -> RealArray:

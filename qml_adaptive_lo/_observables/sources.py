@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._engine import costs, readout
+from .. import _costs as costs
+from .._engine import readout
 from .._engine.branches import Branches, BranchShape
 from .._engine.device import Device
 from .._engine.exact import StateRoute, state_builder
@@ -16,8 +17,6 @@ from .._numerics.states import StateBuilder
 from .._runtime.limits import Work, saturate
 from .._types import ComplexArray, IntArray, RealArray
 
-PASS_SECONDS = 1e-9  # for NumPy to read and write one number
-PRODUCT_SECONDS = 2e-10  # for one term of a small matrix product
 _PRECISION = 1e-9  # the rounding error that a normalised value may have
 
 
@@ -85,7 +84,7 @@ class IdealPatterns(_StateSource):
     def __init__(self, shape: BranchShape, device: Device) -> None:
         super().__init__(shape, device)
         patterns = saturate(shape.dimension)
-        self.work, self.row_bytes = self._state_work(PASS_SECONDS * patterns), 8 * patterns
+        self.work, self.row_bytes = self._state_work(costs.ARRAY_PASS * patterns), 8 * patterns
 
     def values(self, branches: Branches) -> Values:
         raw = self._builder.probabilities(branches.columns)
@@ -121,7 +120,7 @@ class StateOneBody(_StateSource):
         super().__init__(shape, device)
         modes, photons = self.num_modes, shape.num_remaining
         lowered = modes * saturate(fock.dimension(modes, photons - 1)) if photons else 0.0
-        seconds = lowered * (3 * PASS_SECONDS + modes * PRODUCT_SECONDS)
+        seconds = lowered * (3 * costs.ARRAY_PASS + modes * costs.SMALL_PRODUCT_TERM)
         self.work, self.row_bytes = self._state_work(seconds, 32 * lowered), 64 * lowered
 
     def values(self, branches: Branches) -> Values:
@@ -179,7 +178,9 @@ class UnmeasuredOneBody(Source):
     def __init__(self, shape: BranchShape, device: Device) -> None:
         super().__init__(shape, device)
         entries = self.num_modes**2
-        self.work = Work(entries * (PASS_SECONDS + shape.num_photons * PRODUCT_SECONDS), 0.0)
+        self.work = Work(
+            entries * (costs.ARRAY_PASS + shape.num_photons * costs.SMALL_PRODUCT_TERM), 0.0
+        )
         self.row_bytes = 48.0 * entries
 
     def values(self, branches: Branches) -> Values:

@@ -1,19 +1,26 @@
-"""The limits on a single call, and the setting that moves them."""
+"""The limits on a single call, and the estimates that are held against them."""
 
-from collections.abc import Iterator
 from concurrent.futures import Executor
-from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .._checks import as_positive
+from .. import _costs as costs
 
 GIB = 2**30
 
 
 class TooLargeError(ValueError):
-    """A job's estimated time or memory is past the limits; see `settings`."""
+    """A job's estimated time or memory is past the limits; see `settings`.
+
+    Attributes
+    ----------
+    seconds, num_bytes : float or None
+        The estimate, if the refusal rests on one.
+    """
+
+    seconds: float | None = None
+    num_bytes: float | None = None
 
 
 class Settings(NamedTuple):
@@ -25,51 +32,6 @@ class Settings(NamedTuple):
 
 
 current = ContextVar("settings", default=Settings())  # noqa: B039 (immutable)
-
-
-@contextmanager
-def settings(
-    *,
-    max_seconds: float | None = None,
-    max_bytes: float | None = None,
-    executor: Executor | None = None,
-) -> Iterator[None]:
-    """Move the limits, or send Gram-matrix tiles to an executor, inside a ``with`` block.
-
-    The settings hold in the calling thread only. Arguments left out keep their values.
-
-    Parameters
-    ----------
-    max_seconds : float, optional
-        Refuse calls whose estimated time on one core is longer. One hour by default.
-    max_bytes : float, optional
-        Refuse calls whose estimated memory, result included, is larger. 8 GiB by default.
-    executor : concurrent.futures.Executor, optional
-        Where tiles run in place of local threads, such as a Dask client's ``get_executor()``.
-
-    Examples
-    --------
-    >>> from qml_adaptive_lo import settings
-    >>> with settings(max_seconds=24 * 3600, max_bytes=64e9):
-    ...     pass
-    """
-    if executor is not None and not isinstance(executor, Executor):
-        raise ValueError(
-            f"executor must be a concurrent.futures.Executor; got {executor!r}. "
-            "For Dask, pass client.get_executor()."
-        )
-    outer = current.get()
-    token = current.set(
-        Settings(
-            outer.max_seconds if max_seconds is None else as_positive(max_seconds, "max_seconds"),
-            outer.max_bytes if max_bytes is None else as_positive(max_bytes, "max_bytes"),
-            executor or outer.executor,
-        )
-    )
-    try:
-        yield
-    finally:
-        current.reset(token)
 
 
 def within_limits(seconds: float, num_bytes: float) -> bool:
@@ -84,11 +46,13 @@ def check_limits(job: str, seconds: float, num_bytes: float, remedy: str) -> Non
         limits = current.get()
         parts = (seconds, 1, "s on one core"), (num_bytes, GIB, "GiB")
         cost = " and ".join(f"{saturate(n) / unit:.2g} {name}" for n, unit, name in parts if n)
-        raise TooLargeError(
+        error = TooLargeError(
             f"{job} would take about {cost}; the limits are {limits.max_seconds:g} s and "
             f"{limits.max_bytes / GIB:.3g} GiB. {remedy} "
             "qml_adaptive_lo.settings(max_seconds=, max_bytes=) moves the limits."
         )
+        error.seconds, error.num_bytes = seconds, num_bytes
+        raise error
 
 
 @dataclass(slots=True)
@@ -126,7 +90,7 @@ class Work:
 
 def eigenproblem(size: int, remedy: str = "") -> Work:
     """Estimate the work of diagonalising a symmetric matrix."""
-    return Work(2e-10 * size**3, 40.0 * size**2, remedy)
+    return Work(costs.EIGENPROBLEM_TERM * size**3, 40.0 * size**2, remedy)
 
 
 def check_eigenproblem(size: int, remedy: str) -> None:

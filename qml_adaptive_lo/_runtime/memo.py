@@ -1,11 +1,15 @@
 """A small cache whose keys hold the content of arrays."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 T = TypeVar("T")
+
+# False during a step of training, whose weights will not come again.
+keeping = ContextVar("keeping", default=True)
 
 
 class _Entry(NamedTuple):
@@ -43,6 +47,8 @@ class Memo:
         else:
             num_bytes += sum(array.nbytes for array in arrays)
             entry = _Entry(key, tuple(arrays), compute(), num_bytes)
+            if arrays and not keeping.get():
+                return entry.value
         if entry.num_bytes <= self._max_bytes:
             kept, room = [entry], self._max_bytes - entry.num_bytes
             for old in self._entries[: self._max_entries]:

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, TypeVar
 from threadpoolctl import ThreadpoolController
 
 from . import limits
+from .memo import keeping
 from .progress import Progress, quiet
 
 Item = TypeVar("Item")
@@ -122,15 +123,16 @@ def _started(label: str, seconds: float, n_jobs: int | None) -> Iterator[_Job]:
 def counted(
     label: str, function: Callable[[Item], Result], calls: int
 ) -> Iterator[Callable[[Item], Result]]:
-    """Yield `function`, wrapped so that its `calls` move one progress bar."""
+    """Yield `function`, wrapped so that its `calls` move one progress bar, and cache no rows."""
     progress = Progress(label, calls)
 
     def step(item: Item) -> Result:
-        token = quiet.set(True)
+        tokens = quiet.set(True), keeping.set(False)
         try:
             return function(item)
         finally:
-            quiet.reset(token)
+            quiet.reset(tokens[0])
+            keeping.reset(tokens[1])
             progress.advance(1)
 
     with closing(progress):

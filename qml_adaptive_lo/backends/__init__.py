@@ -5,8 +5,8 @@ from .._engine.branches import Batch, Branches, BranchShape
 from .._engine.routes import Cost, DrawnSeed, Estimate, Route, VectorRoute, seeded_rng
 from .._numerics.jit import compiled
 from .._runtime.limits import TooLargeError, check_limits
-from .._runtime.seeds import resolve_seed
 from .._runtime.tasks import checkpoint, run_tasks
+from .._seeds import resolve_seed
 from .._types import ComplexArray, IntArray, RealArray
 from ..optics.static import overlap_circuit
 from .base import (

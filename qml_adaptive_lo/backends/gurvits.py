@@ -23,7 +23,8 @@ from .._engine.routes import Cost, Estimate, Route
 from .._numerics import sign_blocks
 from .._numerics.fock import log_factorial
 from .._numerics.gurvits import AmplitudeDraws, draw_seconds
-from .._runtime.limits import TooLargeError, settings
+from .._runtime.limits import TooLargeError
+from .._settings import settings
 from .._types import ComplexArray, IntArray, RealArray
 from ..optics.estimation import Amplitude, Blocks, block_draws_needed, estimate_by_blocks
 from ..optics.probabilities import branch_probabilities, probability_seconds

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _costs as costs
 from .._checks import as_counts, as_integer, as_optional_integer, as_outcome, check_circuit_size
 from .._runtime.limits import Work
 from .._types import Counts
@@ -15,10 +16,6 @@ from .wiring import CircuitSize
 
 PHASES_PER_FEATURE = 5  # the least that the default depth gives
 
-# Measured on one core of the benchmark machine.
-MIXER_SECONDS = 6e-5  # to draw and wire one mixer, whatever its size
-WHITENING_SECONDS = 3e-4  # the part of a fit that does not grow with the map
-ALGEBRA_SECONDS = 1e-9  # for each term of the matrix products and decompositions in both
 
 _REMEDY = "Use fewer modes or reps, or reduce the features first, for example with PCA."
 
@@ -81,7 +78,7 @@ class Architecture:
     def drawing_work(self) -> Work:
         """The work of drawing the mixers."""
         modes, count = len(self.input_state), self.depth * len(self.stage_widths)
-        seconds = count * MIXER_SECONDS + 2 * ALGEBRA_SECONDS * self.num_phases * modes**2
+        seconds = count * costs.MAP_MIXER + 2 * costs.MAP_ALGEBRA * self.num_phases * modes**2
         return Work(seconds, 48.0 * self.num_phases * (modes + self.num_features), _REMEDY)
 
     @property
@@ -93,7 +90,7 @@ class Architecture:
     @property
     def whitening_work(self) -> Work:
         """The work of those multiplications."""
-        seconds = WHITENING_SECONDS + ALGEBRA_SECONDS * self.whitening_terms
+        seconds = costs.MAP_WHITENING + costs.MAP_ALGEBRA * self.whitening_terms
         return Work(seconds, 80.0 * (self.num_phases**2 + self.num_features**2), _REMEDY)
 
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import _costs as costs
 from .._checks import as_counts
-from .._engine import costs
 from .._engine.branches import Batch, Branches, BranchShape, Shapes
 from .._numerics.gates import RowAngles
 from .._numerics.lanes import WIDTH
@@ -24,7 +24,7 @@ from .angles import Angles
 from .base import FeatureMap, column_bytes
 from .circuit import Circuit
 from .layout import Layout
-from .wiring import CALL_SECONDS, FRESH_BYTE_SECONDS, MOST_ROWS, CircuitSize, wiring_of
+from .wiring import MOST_ROWS, CircuitSize, wiring_of
 
 
 class _Setting(NamedTuple):
@@ -54,10 +54,10 @@ class CompiledFeatureMap(FeatureMap, ABC):
         seconds = workspace = 0.0
         for each, count in shapes.items():
             columns = len(each[0].inputs)
-            seconds += len(each) * (CALL_SECONDS + count * self._size.row_seconds(columns))
+            seconds += len(each) * (costs.WIRING_CALL + count * self._size.row_seconds(columns))
             workspace = max(workspace, self._size.workspace_bytes(count, columns, backward))
         passes, num_bytes = 1 + backward * costs.BACKWARD_PASSES, column_bytes(shapes)
-        return Work(passes * seconds + FRESH_BYTE_SECONDS * num_bytes, num_bytes + workspace)
+        return Work(passes * seconds + costs.FRESH_BYTE * num_bytes, num_bytes + workspace)
 
     def branches(self, rows: RealArray, name: str, noise: Noise | None = None) -> list[Batch]:
         """Return the branches of checked rows, in one batch for each tuple of shapes."""

@@ -8,20 +8,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from .. import _costs as costs
 from .._engine.branches import BranchShape
 from .._numerics.gates import RowAngles, Sweep, propagate, propagate_vjp
 from .._numerics.lanes import WIDTH
 from .._types import ComplexArray, RealArray
 from .circuit import Circuit, Gate
-
-# Measured on one core of the benchmark machine.
-CALL_SECONDS = 8e-6  # for each branch of a batch, whatever its rows
-ANGLE_SECONDS = 1.5e-9  # for each row: an angle that depends on it
-ENCODING_SECONDS = 3e-11  # an entry of the encoding
-ENTRY_SECONDS = 7e-11  # an entry of a gate's matrix, for each photon
-WIRE_SECONDS = 2e-10  # a wire, for each photon
-OUTPUT_SECONDS = 1e-9  # an entry of the columns
-FRESH_BYTE_SECONDS = 3e-10  # to touch memory for the first time
 
 MOST_ROWS = 512  # in one call of the compiled loops
 _MOST_WIRINGS = 512  # kept for one circuit
@@ -52,9 +44,9 @@ class CircuitSize(NamedTuple):
 
     def row_seconds(self, columns: int) -> float:
         """Estimate the time of one branch with this many columns."""
-        light = ENTRY_SECONDS * self.entries + WIRE_SECONDS * self.wires
-        angles = ANGLE_SECONDS * self.varying + ENCODING_SECONDS * self.encoding
-        return angles + columns * (light + OUTPUT_SECONDS * self.modes)
+        light = costs.WIRING_ENTRY * self.entries + costs.WIRING_WIRE * self.wires
+        angles = costs.WIRING_ANGLE * self.varying + costs.LARGE_PRODUCT_TERM * self.encoding
+        return angles + columns * (light + costs.COLUMN_ENTRY * self.modes)
 
     def workspace_bytes(self, rows: int, columns: int, backward: bool) -> float:
         """Estimate the memory of one call, besides its result. A derivative keeps every wire."""

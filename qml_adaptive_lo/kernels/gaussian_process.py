@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.gaussian_process.kernels import Hyperparameter, Kernel
 
 from .._checks import as_reals
-from .._runtime.seeds import resolve_seed
+from .._seeds import resolve_seed
 from .._types import RealArray
 from ..feature_maps.compiled import CompiledFeatureMap
 from .base import PhotonicKernel

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .. import _costs as costs
 from .._checks import as_n_jobs, as_optional_integer, as_shots
-from .._engine import costs
 from .._engine.adjoint import gram_vjp
 from .._engine.branches import Shapes
 from .._engine.gram import Gram, gram_matrix
 from .._engine.plan import Plan, make_plan
 from .._engine.routes import DrawnSeed, Estimate, Route, seeded_rng
 from .._runtime.limits import Work, eigenproblem
-from .._runtime.seeds import resolve_seed
 from .._runtime.tasks import job
+from .._seeds import resolve_seed
 from .._types import Gradients, RealArray
 from ..backends import Backend
 from ..feature_maps import FeatureMap

@@ -11,19 +11,16 @@ from qiskit_machine_learning.utils.loss_functions import KernelLoss
 from sklearn.metrics import r2_score
 from sklearn.svm import SVC
 
+from .. import _costs as costs
 from .._checks import as_optional_integer, as_positive
 from .._runtime.limits import Work, eigenproblem
-from .._runtime.seeds import resolve_seed
+from .._seeds import resolve_seed
 from .._types import RealArray
 from . import objectives
 from .base import PhotonicKernel
 from .usefulness import quietly
 
 Kernel = TypeVar("Kernel", bound=PhotonicKernel)
-
-# The time of an objective on one core, for each entry of the matrix.
-_ALIGNMENT_SECONDS = 5e-9
-_SVM_SECONDS = 2e-8
 
 
 class DifferentiableLoss(KernelLoss):
@@ -135,7 +132,7 @@ class AlignmentLoss(DifferentiableLoss):
         return objectives.misalignment(targets, matrix)
 
     def _objective_work(self, count: int) -> Work:
-        return Work(_ALIGNMENT_SECONDS * count**2, 8.0 * count**2)
+        return Work(costs.ALIGNMENT_ENTRY * count**2, 8.0 * count**2)
 
     def _score(self, kernel: PhotonicKernel, training: Any, held_out: Any) -> float:
         picks = objectives.even_sample(held_out[1], self.batch_size)
@@ -185,7 +182,7 @@ class SVMLoss(DifferentiableLoss):
         return objectives.svm_dual(targets, matrix, self.C)
 
     def _objective_work(self, count: int) -> Work:
-        return Work(_SVM_SECONDS * count**2, 12.0 * count**2)
+        return Work(costs.SVM_ENTRY * count**2, 12.0 * count**2)
 
     def _score(self, kernel: PhotonicKernel, training: Any, held_out: Any) -> float:
         svm = SVC(C=self.C, kernel="precomputed").fit(kernel.evaluate(training[0]), training[1])

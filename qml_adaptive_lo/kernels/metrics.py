@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from .. import _costs as costs
 from .._numerics import fidelity
 from .._numerics.lanes import WIDTH
 from .._observables.observables import OneBody
-from .._observables.sources import PASS_SECONDS, PRODUCT_SECONDS
 from .._runtime.limits import Work
 from .._runtime.tasks import row_slices, run_tasks, thread_count
 from .._types import RealArray
@@ -17,13 +17,6 @@ from .._types import RealArray
 _TILE_SECONDS = 0.02  # short enough to interrupt
 _MOST_TILE_ROWS = 256  # a tile of entries stays in the second-level cache
 _TILES_AT_ONCE = 64  # whose derivatives are held before they are summed
-
-# Measured on one core of the benchmark machine.
-_EXPONENTIAL_SECONDS = 5e-9  # to finish and store one entry of the Gaussian
-_DISTANCE_SECONDS = 3e-11  # for each feature of that entry
-_ROOT_SECONDS = 1.5e-7  # for each entry of a matrix whose square root is taken
-_FIDELITY_SECONDS = 5e-9  # for one fidelity, times the cube of the rank
-_SVD_SECONDS = 4e-7  # for its derivative, times the square of the rank
 
 
 class Metric(ABC):
@@ -123,8 +116,8 @@ class Gaussian(Metric):
         super().__init__(layout)
         # Each feature off the diagonal stands for two entries of the matrix.
         self._scales = np.sqrt(gamma * (2 - np.eye(layout.num_modes))).ravel()
-        self.row_seconds = PASS_SECONDS * layout.width
-        self.pair_seconds = _EXPONENTIAL_SECONDS + _DISTANCE_SECONDS * layout.width
+        self.row_seconds = costs.ARRAY_PASS * layout.width
+        self.pair_seconds = costs.GAUSSIAN_PAIR + costs.LARGE_PRODUCT_TERM * layout.width
         self.pair_vjp_seconds, self.pair_vjp_bytes = 2 * self.pair_seconds, 16.0
 
     def prepare(self, features: RealArray) -> RealArray:
@@ -152,9 +145,13 @@ class Fidelity(Metric):
     def __init__(self, layout: OneBody, rank: int) -> None:
         super().__init__(layout)
         modes = layout.num_modes
-        self.row_seconds = _ROOT_SECONDS * modes**2
-        self.pair_seconds = _FIDELITY_SECONDS * rank**3 + PRODUCT_SECONDS * modes * rank**2
-        self.pair_vjp_seconds = _SVD_SECONDS * (1 + rank**2) + 2 * PASS_SECONDS * modes**2 * rank
+        self.row_seconds = costs.FIDELITY_ROOT * modes**2
+        self.pair_seconds = (
+            costs.FIDELITY_PAIR * rank**3 + costs.SMALL_PRODUCT_TERM * modes * rank**2
+        )
+        self.pair_vjp_seconds = (
+            costs.FIDELITY_VJP * (1 + rank**2) + 2 * costs.ARRAY_PASS * modes**2 * rank
+        )
         self.pair_vjp_bytes = 96.0 * modes * rank
 
     def prepare(self, features: RealArray) -> Any:

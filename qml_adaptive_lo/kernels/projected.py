@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .. import _costs as costs
 from .._checks import as_n_jobs, as_optional_integer, as_positive, as_shots
-from .._engine import costs
 from .._engine.branches import Shapes
 from .._observables.measurement import Measurement, check_differentiable, final_sizes
 from .._observables.observables import OneBody
 from .._runtime.limits import Work, eigenproblem
-from .._runtime.seeds import resolve_seed
 from .._runtime.tasks import job
+from .._seeds import resolve_seed
 from .._types import Gradients, RealArray
 from ..feature_maps import FeatureMap
 from ..feature_maps.base import checked_map

@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from .. import _costs as costs
 from .._engine.branches import Batch, matching
 from .._engine.counting import CountedRoute, binomial_rate
 from .._engine.noisy import NoisyRoute
@@ -23,7 +24,6 @@ from .._runtime.limits import Work
 from .._runtime.tasks import row_slices, run_tasks
 from .._types import RealArray
 
-SECONDS_PER_ENTRY = 1e-7
 _LARGEST_POISSON = 1e17
 # The price of a device's runs is found from at most these rows, in at most this time.
 _SAMPLE_ROWS, _SAMPLE_SECONDS = 32, 1.0
@@ -31,7 +31,7 @@ _SAMPLE_ROWS, _SAMPLE_SECONDS = 32, 1.0
 
 def work(entries: int) -> Work:
     """Estimate the work of drawing counts and errors for a matrix."""
-    return Work(SECONDS_PER_ENTRY * entries, 16.0 * entries, "Pass fewer rows at a time.")
+    return Work(costs.RANDOM_COUNT * entries, 16.0 * entries, "Pass fewer rows at a time.")
 
 
 def counted_routes(routes: Sequence[Route], shots: int, seed: int) -> list[Route]:
@@ -106,9 +106,11 @@ def draw_counts(
         errors[part] = np.sqrt(variance / shots)
         exact[part] = np.minimum(hits * (scale / shots), 1.0)
 
-    slices = row_slices(len(exact), SECONDS_PER_ENTRY * len(columns), most=64)
+    slices = row_slices(len(exact), costs.RANDOM_COUNT * len(columns), most=64)
     run_tasks(
-        draw, list(zip(slices, rng.spawn(len(slices)), strict=True)), SECONDS_PER_ENTRY * exact.size
+        draw,
+        list(zip(slices, rng.spawn(len(slices)), strict=True)),
+        costs.RANDOM_COUNT * exact.size,
     )
     if right is None:
         for matrix, diagonal in ((exact, 1.0), (errors, 0.0)):

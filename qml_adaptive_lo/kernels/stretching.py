@@ -17,6 +17,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from .. import _costs as costs
 from .._engine.branches import Batch, Branches, matching
 from .._engine.exact import StateRoute
 from .._runtime.limits import Work
@@ -26,21 +27,19 @@ from .base import PhotonicKernel
 from .kernel import AdaptiveLinearOpticsKernel
 
 _STATES = StateRoute()
-_CALL_SECONDS = 1.5e-4  # Python's share of one reverse pass
-_ENTRY_SECONDS = 2e-8  # NumPy's work on each entry of one derivative
 
 
 def bandwidth_derivatives(kernel: PhotonicKernel, rows: RealArray, per_feature: bool) -> RealArray:
     """Return dK / d log(bandwidth) on checked rows, of shape (rows, rows, features or 1)."""
     count = rows.shape[1] if per_feature else 1
-    one_column = kernel._work(rows, rows[:1], backward=True) + Work(_CALL_SECONDS, 0.0)
+    one_column = kernel._work(rows, rows[:1], backward=True) + Work(costs.STRETCH_CALL, 0.0)
     feature_map, works = kernel.feature_map, {_by_columns: len(rows) * one_column}
     overlaps = isinstance(kernel, AdaptiveLinearOpticsKernel)
     if overlaps and feature_map.noise_in_force(kernel.noise) is None:
         works[_by_states] = _work_on_states(feature_map, rows, count)
     method = min(works, key=lambda way: (not works[way].allowed, works[way].seconds))
     entries = count * len(rows) ** 2
-    (works[method] + Work(_ENTRY_SECONDS * entries, 16.0 * entries)).check(
+    (works[method] + Work(costs.STRETCH_ENTRY * entries, 16.0 * entries)).check(
         f"The derivative of a {len(rows)} x {len(rows)} matrix by {count} bandwidths",
         'Use fewer rows, one shared bandwidth, or bandwidth_bounds="fixed".',
     )
@@ -124,7 +123,7 @@ def _work_on_states(feature_map: FeatureMap, rows: RealArray, count: int) -> Wor
     """Estimate `_by_states` for `count` bandwidths."""
     total = Work(0.0, 0.0)
     for shapes, members in feature_map.shapes(rows, "X").items():
-        one_pass = feature_map.work({shapes: members}, True).seconds + _CALL_SECONDS
+        one_pass = feature_map.work({shapes: members}, True).seconds + costs.STRETCH_CALL
         for shape in shapes:
             cost, entries = _STATES.cost(shape), shape.num_modes * shape.num_photons
             partners = sum(other.num_remaining == shape.num_remaining for other in shapes)

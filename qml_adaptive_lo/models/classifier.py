@@ -11,8 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._checks import as_integer, as_labels, as_n_jobs, as_reals, as_shots, as_vector
 from .._engine.routes import seeded_rng
-from .._runtime.seeds import resolve_seed
 from .._runtime.tasks import job
+from .._seeds import resolve_seed
 from .._types import RealArray
 from ..feature_maps import FeatureMap
 from ..feature_maps.adaptive import map_for_data

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .. import _costs as costs
 from .._checks import as_integer, as_positive
 from .._engine.branches import Batch, Branches, BranchShape, Shapes
 from .._numerics import fock
 from .._observables.observables import Bins
 from .._observables.reader import Reader, Reading
-from .._observables.sources import PASS_SECONDS, PRODUCT_SECONDS
 from .._runtime.limits import Work, saturate
 from .._runtime.tasks import checkpoint, row_slices, run_tasks
 from .._types import ComplexArray, Counts, RealArray
@@ -20,9 +20,6 @@ from ..optics.noise import Noise
 
 Binning = Callable[[Counts], int]
 
-_COLUMN_SECONDS = 2e-5  # Python's share of one column of the mesh
-_BINNING_SECONDS = 2e-6  # for one call of the user's function
-_ROW_SECONDS = 2e-7  # to start a small matrix product
 _SOFTMAX_PASSES = 20  # over the scores, to find the class probabilities and their derivatives
 
 
@@ -72,16 +69,20 @@ class ExplicitModel:
             branches += count * len(each)
             entries += count * sum(shape.num_modes * len(shape.inputs) for shape in each)
         scores = sum(shapes.values()) * self.num_classes
-        mesh = Work(modes * _COLUMN_SECONDS + 8 * PASS_SECONDS * modes**3, 32.0 * modes**3)
-        mixing = branches * _ROW_SECONDS + entries * (2 * PASS_SECONDS + modes * PRODUCT_SECONDS)
-        light = Work(mixing + _SOFTMAX_PASSES * PASS_SECONDS * scores, 48.0 * (entries + scores))
+        mesh = Work(modes * costs.MESH_COLUMN + 8 * costs.ARRAY_PASS * modes**3, 32.0 * modes**3)
+        mixing = branches * costs.SMALL_PRODUCT + entries * (
+            2 * costs.ARRAY_PASS + modes * costs.SMALL_PRODUCT_TERM
+        )
+        light = Work(
+            mixing + _SOFTMAX_PASSES * costs.ARRAY_PASS * scores, 48.0 * (entries + scores)
+        )
         return mesh + (1 + 2 * pull_backs) * light + reader.work(shapes, pull_backs)
 
     def binning_work(self, shapes: Shapes) -> Work:
         """Estimate the calls of `binning` that these shapes still need."""
         unseen = {shape.num_remaining for each in shapes for shape in each} - self._bins.keys()
         patterns = sum(saturate(fock.dimension(self.num_modes, photons)) for photons in unseen)
-        return Work(0.0 if self._binning is None else _BINNING_SECONDS * patterns, 0.0)
+        return Work(0.0 if self._binning is None else costs.BINNING_CALL * patterns, 0.0)
 
     def run(
         self, reader: Reader, weights: RealArray, batches: Sequence[Batch], name: str
@@ -183,7 +184,9 @@ def row_gradient_seconds(shapes: Sequence[BranchShape]) -> float:
     """Estimate the time that `add_row_gradients` takes for one row."""
     modes = shapes[0].num_modes - shapes[0].num_measurements
     entries = modes**2 * sum(len(shape.inputs) for shape in shapes)
-    return 2 * len(shapes) * _ROW_SECONDS + entries * (4 * PASS_SECONDS + modes * PRODUCT_SECONDS)
+    return 2 * len(shapes) * costs.SMALL_PRODUCT + entries * (
+        4 * costs.ARRAY_PASS + modes * costs.SMALL_PRODUCT_TERM
+    )
 
 
 def _mixed(unitary: ComplexArray, columns: ComplexArray) -> ComplexArray:

@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from .. import _costs as costs
 from .._checks import as_n_jobs, as_optional_integer, as_reals, as_shots
-from .._engine import costs
 from .._engine.branches import count_shapes
 from .._observables.measurement import OBSERVABLES, Measurement, check_differentiable, final_sizes
 from .._observables.observables import Probabilities
 from .._runtime.limits import Work, saturate
-from .._runtime.seeds import resolve_seed
 from .._runtime.tasks import job
+from .._seeds import resolve_seed
 from .._types import Gradients, RealArray
 from ..feature_maps import FeatureMap
 from ..feature_maps.adaptive import map_for_data
@@ -26,7 +26,7 @@ from ..optics.noise import Noise
 from .base import PhotonicEstimator, check_input_features
 from .inputs import estimator_rows
 
-_NAME_SECONDS, _NAME_BYTES = 1e-7, 20.0  # for each count in the name of a pattern
+_NAME_BYTES = 20.0  # for each count in the name of a pattern
 
 
 class AdaptiveLinearOpticsFeatures(TransformerMixin, PhotonicEstimator):
@@ -193,7 +193,7 @@ class AdaptiveLinearOpticsFeatures(TransformerMixin, PhotonicEstimator):
         if observable == "probabilities":
             layout = Probabilities(num_modes, photon_counts)
             counts = saturate(layout.width) * num_modes
-            naming = Work(_NAME_SECONDS * counts, _NAME_BYTES * counts)
+            naming = Work(costs.FEATURE_NAME * counts, _NAME_BYTES * counts)
             naming.check("Naming the patterns", "Use fewer photons or modes.")
             names = [f"p({','.join(map(str, s))})" for s in layout.patterns().tolist()]
         else:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize
 
+from .. import _costs as costs
 from .._engine.branches import Batch
 from .._numerics.adam import adam
 from .._observables.measurement import map_gradients
@@ -22,8 +23,7 @@ _PROBE = 0.05  # radians by which shot-based training perturbs each angle
 _PROBES_PER_STEP = 16
 _ADAM_RATE = 0.15
 _LINE_SEARCH = 1.2  # the evaluations in a typical iteration of L-BFGS
-_SOLVER_SECONDS, _SOLVER_BYTES = 1e-7, 300.0  # of L-BFGS, for each parameter; it keeps 10 steps
-_COUNT_SECONDS = 1e-7  # to draw one bin's count
+_SOLVER_BYTES = 300.0  # of L-BFGS, for each parameter; it keeps 10 steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,9 +50,9 @@ class TrainingLoss:
         passes = steps * (_LINE_SEARCH if exact else 2 * _PROBES_PER_STEP)
         size = model.num_weights + int(self.trained.sum())
         one = model.work(self._reader, shapes, int(exact))
-        one += Work(_SOLVER_SECONDS * size, _SOLVER_BYTES * size)
+        one += Work(costs.SOLVER_PARAMETER * size, _SOLVER_BYTES * size)
         if not exact:
-            one += Work(_COUNT_SECONDS * len(self.rows) * model.num_classes, 0.0)
+            one += Work(costs.RANDOM_COUNT * len(self.rows) * model.num_classes, 0.0)
         if self.trained.any():
             one += feature_map.work(shapes, exact, by_rows=False)
             one.seconds -= feature_map.work({}).seconds  # the map is set up only once

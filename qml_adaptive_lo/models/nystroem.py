@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
+from .. import _costs as costs
 from .._checks import as_integer
 from .._runtime.limits import Work, eigenproblem
-from .._runtime.seeds import resolve_seed
 from .._runtime.tasks import job, row_slices, run_tasks
+from .._seeds import resolve_seed
 from .._types import RealArray
 from ..feature_maps.adaptive import map_for_data
 from ..kernels import AdaptiveLinearOpticsKernel
@@ -21,7 +22,6 @@ from .base import PhotonicEstimator
 from .inputs import estimator_rows
 
 _CHUNK_ROWS = 8192
-_PRODUCT_SECONDS = 3e-11  # for one term of a large matrix product
 _ROUNDING = 1e-10  # an eigenvalue this far below the largest is lost in the entries' rounding
 
 
@@ -94,7 +94,7 @@ class AdaptiveLinearOpticsNystroem(
         check_is_fitted(self)
         kernel, landmarks = _unrepaired(self.kernel_), self.components_
         rows = estimator_rows(self, X, kernel.feature_map, reset=False)
-        row_seconds = _PRODUCT_SECONDS * len(landmarks) ** 2
+        row_seconds = costs.LARGE_PRODUCT_TERM * len(landmarks) ** 2
         sample = rows[:: math.ceil(len(rows) / _CHUNK_ROWS)]
         work = len(rows) / len(sample) * kernel._work(sample, landmarks)
         work += Work(row_seconds * len(rows), 8.0 * len(rows) * len(landmarks))

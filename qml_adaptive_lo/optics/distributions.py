@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from .. import _costs as costs
 from .._engine.branches import Branches, BranchShape
 from .._engine.readout import pattern_probabilities, pattern_work
 from .._engine.routes import Estimate
@@ -20,8 +21,6 @@ from .outcomes import Outcomes
 from .probabilities import branch_probabilities, probability_seconds
 from .stages import StagedCircuit
 
-# Python's share of the work on one branch, without and with noise.
-_BRANCH_SECONDS, _NOISY_BRANCH_SECONDS = 2e-4, 6e-4
 _LONGEST_DISTRIBUTION = 100_000
 
 
@@ -70,7 +69,7 @@ def estimate_final_probability(
         return square_radius(modulus, radius) <= epsilon / count
 
     draws = draws_needed(0.0, 1.0, delta / count, lambda radius: enough(0.0, radius))
-    work = count * Work(draws * draw_seconds(circuit.num_photons) + _BRANCH_SECONDS, 0.0)
+    work = count * Work(draws * draw_seconds(circuit.num_photons) + costs.BRANCH_CALL, 0.0)
     remedy = "Ask for less accuracy from estimate_probability(), or count samples."
     (work + _listing(outcomes)).check(f"A sum over {count:.3g} outcomes", remedy)
     rng = np.random.default_rng(seed)
@@ -102,11 +101,11 @@ def _work(
     if noise is None:
         remedy = "estimate_probability() and sample() reach larger circuits."
         shapes = [BranchShape(circuit.input_state, outcome + final) for outcome in outcomes]
-        works = [Work(probability_seconds(shape) + _BRANCH_SECONDS, 0.0) for shape in shapes]
+        works = [Work(probability_seconds(shape) + costs.BRANCH_CALL, 0.0) for shape in shapes]
     else:  # one circuit takes as long as a full set of lanes
         remedy = "Under noise, use fewer photons or measure fewer modes."
         shape = noise.circuit_shape(circuit.input_state, circuit.measured_modes)
-        python = Work(_NOISY_BRANCH_SECONDS, 0.0)
+        python = Work(costs.NOISY_BRANCH_CALL, 0.0)
         works = [WIDTH * pattern_work(shape, noise.device, p + final) + python for p in outcomes]
     seconds = sum(work.seconds for work in works) / max(1, len(works))
     return Work(seconds, max((work.num_bytes for work in works), default=0.0), remedy)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .. import _costs as costs
 from .._engine.branches import Branches, BranchShape
 from .._engine.device import Device
 from .._engine.readout import layout, pattern_probabilities, pattern_work
@@ -22,8 +23,6 @@ from .._types import IntArray, RealArray
 from .noise import Noise
 from .stages import StagedCircuit
 
-_CALL_SECONDS = 2e-3  # Python's share of one detector after one outcome
-_COUNT_SECONDS = 5e-8  # to sort and wire one count of one pattern
 _TRIES = 2  # the counts that are tried for a group, on average
 _PRICED_DETECTORS = 32
 
@@ -100,7 +99,7 @@ def _work(shape: BranchShape, device: Device, shots: int) -> Work:
     most = photons + device.adds_counts
     outcomes = min(shots, saturate(fock.dimension(shape.num_measurements + 1, most)))
     seconds, num_bytes, step = (
-        _CALL_SECONDS * outcomes * modes,
+        costs.NOISY_SAMPLE_CALL * outcomes * modes,
         0.0,
         math.ceil(modes / _PRICED_DETECTORS),
     )
@@ -109,6 +108,8 @@ def _work(shape: BranchShape, device: Device, shots: int) -> Work:
         lit = min(watched, max(most - 1, 0), math.ceil(mean))
         work = pattern_work(shape, device, (1,) * lit + (0,) * (watched - lit))
         groups = min(shots, saturate(fock.dimension(watched, most)))
-        seconds += step * _TRIES * max(groups, WIDTH) * (work.seconds + _COUNT_SECONDS * watched)
+        seconds += (
+            step * _TRIES * max(groups, WIDTH) * (work.seconds + costs.NOISY_SAMPLE_COUNT * watched)
+        )
         num_bytes = max(num_bytes, work.num_bytes + 64.0 * groups * modes)
     return Work(seconds, num_bytes + 24.0 * shots * modes)

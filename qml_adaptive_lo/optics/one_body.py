@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from .. import _costs as costs
 from .._engine import readout
 from .._engine.branches import Branches, BranchShape
 from .._engine.exact import StateRoute
@@ -17,7 +18,6 @@ from .noise import Noise
 from .stages import StagedCircuit, alone
 
 _PRECISION = 1e-9
-_GATHER_SECONDS, _PRODUCT_SECONDS = 1e-8, 1e-9  # for each amplitude of each vector a_i psi
 
 
 def one_body_matrix(
@@ -57,7 +57,9 @@ def one_body_matrix(
 def _state_work(shape: BranchShape) -> Work:
     cost = StateRoute().cost(shape)
     entries = saturate(shape.dimension) * (shape.num_modes - shape.num_measurements)
-    lowering = Work(entries * (_GATHER_SECONDS + _PRODUCT_SECONDS * shape.num_modes), 64 * entries)
+    lowering = Work(
+        entries * (costs.LOWERED_AMPLITUDE + costs.ARRAY_PASS * shape.num_modes), 64 * entries
+    )
     return Work(cost.row_seconds, cost.workspace_bytes) + lowering
 
 

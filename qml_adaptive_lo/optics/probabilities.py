@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .. import _costs as costs
 from .._engine.branches import Branches, BranchShape
 from .._engine.exact import MOST_PHOTONS, PermanentRoute, StateRoute
 from .._numerics import fock
@@ -19,8 +20,6 @@ from .._types import ComplexArray, IntArray, RealArray
 _TOLERANCE = 1e-11  # the rounding error that a probability may have
 _FLOOR_PRECISION = 1e-9  # a route's floor is its rounding error divided by this
 _STATE_BYTES = 2**24  # the states that are held at a time
-# Measured on one core: to set the moments up, to update one of them, and to update one in decimals.
-_MOMENT_CALL_SECONDS, _MOMENT_SECONDS, _DECIMAL_SECONDS = 1e-3, 1e-9, 3e-7
 _DECIMAL_DOUBLING = 300  # the photons whose digits double that last time
 
 
@@ -63,11 +62,11 @@ def _methods(shape: BranchShape) -> list[_Method]:
         methods.append(_Method(WIDTH * alone.pair_seconds, 0.0, _by_permanent))
     elif photons <= MOST_PHOTONS:
         entries = saturate(sum(fock.dimension(measured, c) ** 2 for c in range(photons + 1)))
-        seconds = _MOMENT_CALL_SECONDS + _MOMENT_SECONDS * entries * photons * measured
+        seconds = costs.MOMENT_CALL + costs.MOMENT_UPDATE * entries * photons * measured
         methods.append(_Method(seconds, 48 * entries, _by_moments))
     if measured == 1:
         updates = photons**2 * (1 + photons / _DECIMAL_DOUBLING)
-        seconds = 2 * _MOMENT_CALL_SECONDS + _DECIMAL_SECONDS * updates
+        seconds = 2 * costs.MOMENT_CALL + costs.MOMENT_DECIMAL_UPDATE * updates
         methods.append(_Method(seconds, 2.0 * photons**2, _by_long_moments))
     return methods
 

@@ -14,6 +14,7 @@ import math
 
 import numpy as np
 
+from .. import _costs as costs
 from .._engine.branches import MAX_OUTCOMES, BranchShape, all_outcomes
 from .._engine.exact import StateRoute
 from .._numerics import fock
@@ -25,9 +26,6 @@ from .stages import StagedCircuit
 
 _LARGEST_TABLE = 10**7  # counts
 _SUBSETS_PER_PAUSE = 2**16
-# Measured on one core: Python's share of one branch; and to place one photon, a fixed part, a part
-# for each matrix entry, and a part for each term of Glynn's sum.
-_BRANCH_SECONDS, _STEP_SECONDS, _ENTRY_SECONDS, _TERM_SECONDS = 2e-4, 2e-7, 1e-8, 3e-10
 _REMEDY = "Use fewer shots or photons."
 
 
@@ -59,7 +57,7 @@ def _table_seconds(circuit: StagedCircuit) -> float:
     if too_many or fock.dimension(modes, photons) * modes > _LARGEST_TABLE:
         return math.inf
     shapes = (BranchShape(circuit.input_state, p) for p in all_outcomes(measured, photons))
-    return sum(_BRANCH_SECONDS + 2 * StateRoute().cost(shape).row_seconds for shape in shapes)
+    return sum(costs.BRANCH_CALL + 2 * StateRoute().cost(shape).row_seconds for shape in shapes)
 
 
 def _sample_table(circuit: StagedCircuit, shots: int, rng: np.random.Generator) -> IntArray:
@@ -77,7 +75,7 @@ def _choose(weights: RealArray, count: int, rng: np.random.Generator) -> IntArra
 
 def _chain_seconds(modes: int, photons: int) -> float:
     entries, terms = photons * (modes + photons), saturate(2**photons)
-    return photons * (_STEP_SECONDS + _ENTRY_SECONDS * entries + _TERM_SECONDS * terms)
+    return photons * (costs.SAMPLE_STEP + costs.SAMPLE_ENTRY * entries + costs.SAMPLE_TERM * terms)
 
 
 def _draw(

@@ -5,7 +5,7 @@ from typing import Any
 
 from qiskit_machine_learning.utils import algorithm_globals
 
-from .._checks import as_integer
+from ._checks import as_integer
 
 _SEED_BITS = 63
 
