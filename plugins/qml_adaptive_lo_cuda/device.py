@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from importlib import import_module
 from typing import Any, TypeAlias
@@ -13,7 +13,7 @@ from numba.cuda.core import config
 from numba.cuda.cudadrv import driver
 from numba.cuda.typing.typeof import typeof
 
-from qml_adaptive_lo import TooLargeError
+from qml_adaptive_lo.backends import TooLargeError, checkpoint
 
 DeviceArray: TypeAlias = Any
 
@@ -25,6 +25,7 @@ _BLOCK_THREADS = 128
 _REGISTERS = 2**16  # in a multiprocessor
 _LEAST_BLOCKS = 128  # numba warns about every smaller launch
 _SIMULATED_RATE = 1.67e13  # an H100's, so that the simulator's jobs are planned as on a card
+_WAIT_SECONDS = 0.1  # between looks at Ctrl-C and the progress bar, while the GPU is taken
 _LOW_BITS = 2**31 - 1
 
 _lock = threading.RLock()
@@ -78,19 +79,24 @@ def _cuda_versions() -> tuple[int, int]:
 @contextmanager
 def exclusive() -> Iterator[None]:
     """Decorate a use of the GPU: one thread at a time, and `TooLargeError` if memory runs out."""
-    with _lock:
-        try:
-            yield
-        except Exception as error:  # numba and CUDA's own bindings each have a class for it
-            if "CUDA_ERROR_OUT_OF_MEMORY" not in str(error):
-                raise
-            raise TooLargeError(
-                "This job does not fit in the GPU's free memory; it needs up to about 2 GiB. Free "
-                "the memory that other programs hold (nvidia-smi lists them), choose another card "
-                'with CUDA_VISIBLE_DEVICES, or use backend="native".'
-            ) from None
+    try:
+        while not _lock.acquire(timeout=_WAIT_SECONDS):
+            checkpoint()
+        checkpoint()
+        yield
         if not SIMULATED:  # numba would keep freed memory from other libraries for a while
             cuda.current_context().deallocations.clear()
+    except Exception as error:  # numba and CUDA's own bindings each have a class for it
+        if "CUDA_ERROR_OUT_OF_MEMORY" not in str(error):
+            raise
+        raise TooLargeError(
+            "This job does not fit in the GPU's free memory; it needs up to about 2 GiB. Free the "
+            "memory that other programs hold (nvidia-smi lists them), choose another card with "
+            'CUDA_VISIBLE_DEVICES, or use backend="native".'
+        ) from None
+    finally:
+        with suppress(RuntimeError):  # Ctrl-C came while this thread was waiting
+            _lock.release()
 
 
 @cache

@@ -1,7 +1,7 @@
 """Lemma 1 as one permanent for each pair of branches, on the GPU.
 
-The matrix is that of ``qml_adaptive_lo._numerics.pairs``, transposed. Both sides are first widened
-with rows and columns of zeros and ones, so that the whole of it is one product, v^T conj(u).
+The matrix is that of ``qml_adaptive_lo._numerics.pairs``. Both sides are first widened
+with rows and columns of zeros and ones, so that the whole of it is one product, u^H v.
 """
 
 from functools import lru_cache
@@ -14,7 +14,7 @@ from qml_adaptive_lo._types import ComplexArray, Counts, IntArray, RealArray
 from . import device
 from .device import DeviceArray, launched, own_items, unravel
 from .permanents import MIN_SIGNS, Permanents, batches
-from .products import Products, arrange, list_pairs
+from .products import GradientTable, ValueTable
 
 _ZERO, _ONE = -1, -2  # in a table of sources, the entries that come from no branch
 
@@ -42,43 +42,36 @@ class GpuPairSum:
     @device.exclusive()
     def gradients(self, weights: RealArray) -> tuple[ComplexArray, ComplexArray]:
         """Differentiate ``sum(weights * all_pairs())`` by the conjugates of the two sides."""
-        positions = np.flatnonzero(weights)
-        if not len(positions):
+        if not weights.any():
             return np.zeros_like(self._left), np.zeros_like(self._right)
-        products = self._products(positions)
-        spare_bytes = 16 * sum(table.size for table in self._sources)
-        permanents = Permanents(len(positions), self._signs, self._repeats, True, spare_bytes)
-        factors = device.upload(weights.ravel()[positions].astype(np.complex128))
-        products.start_gradients(permanents.size)
-        for batch in batches(len(positions), permanents.size):
-            products.fill(batch, permanents.matrices)
+        table = GradientTable(*self._widened(), weights)
+        spare_bytes = 16 * sum(sources.size for sources in self._sources)
+        permanents = Permanents(table.count, self._signs, self._repeats, True, spare_bytes)
+        for batch in batches(table.count, permanents.size):
+            table.fill(batch, permanents.matrices)
             derivatives = permanents.compute(len(batch))
-            _weigh(len(batch), permanents.matrices, derivatives, batch.start, factors)
-            products.pull_back(batch, derivatives, factors)
-        d_u, d_v = products.gradients()
-        return _narrow(d_u, self._sources[0], self._left), _narrow(
-            d_v, self._sources[1], self._right
-        )
+            _weigh(len(batch), permanents.matrices, derivatives, batch.start, table.factors)
+            table.pull_back(batch, derivatives)
+        d_u, d_v = table.gradients()
+        u_sources, v_sources = self._sources
+        return _narrow(d_u, u_sources, self._left), _narrow(d_v, v_sources, self._right)
 
     @device.exclusive()
     def _moduli(self, pairs: Pairs) -> RealArray:
-        table = pairs, len(self._left), len(self._right)
-        positions = list_pairs(*table)
-        products = self._products(positions)
-        permanents = Permanents(len(positions), self._signs, self._repeats, False)
-        out = device.empty(len(positions), dtype=np.float64)
-        for batch in batches(len(positions), permanents.size):
-            products.fill(batch, permanents.matrices)
-            _store_moduli(len(batch), permanents.compute(len(batch)), batch.start, out)
-        return arrange(out.copy_to_host(), *table)
+        table = ValueTable(*self._widened(), pairs)
+        permanents = Permanents(table.count, self._signs, self._repeats, False)
+        for batch in batches(table.count, permanents.size):
+            table.fill(batch, permanents.matrices)
+            table.store(batch, permanents.compute(len(batch)), squared=True)
+        return table.values()
 
-    def _products(self, positions: IntArray) -> Products:
+    def _widened(self) -> tuple[DeviceArray, DeviceArray]:
         sides = []
         for branches, sources in zip((self._left, self._right), self._sources, strict=True):
             sides.append(wide := device.empty(len(branches), *sources.shape))
             flat = branches.reshape(len(branches), -1).astype(np.complex128, copy=False)
             _widen(wide.size, device.upload(flat), device.upload(sources), wide)
-        return Products(sides[0], sides[1], positions)
+        return sides[0], sides[1]
 
 
 @lru_cache(maxsize=256)
@@ -125,19 +118,12 @@ def _widen(count: int, branches: DeviceArray, sources: DeviceArray, out: DeviceA
 
 
 @launched
-def _store_moduli(count: int, values: DeviceArray, first: int, out: DeviceArray) -> None:
-    for slot in own_items(count):
-        value = values[slot, 0, 0]
-        out[first + slot] = value.real * value.real + value.imag * value.imag
-
-
-@launched
 def _weigh(
     count: int, matrices: DeviceArray, derivatives: DeviceArray, first: int, factors: DeviceArray
 ) -> None:
     """Multiply each pair's weight by the conjugate of its permanent."""
     for slot in own_items(count):
-        value = 0j  # a permanent is linear in its first column
-        for j in range(matrices.shape[1]):
-            value += matrices[slot, j, 0] * derivatives[slot, j, 0]
+        value = 0j  # a permanent is linear in its first row
+        for j in range(matrices.shape[2]):
+            value += matrices[slot, 0, j] * derivatives[slot, j, 0]
         factors[first + slot] *= value.conjugate()

@@ -1,74 +1,84 @@
-"""The matrix v^T conj(u) for each of a list of pairs, and the way back for its derivatives."""
+"""Tables of pairs: each pair's matrix u^H v, the values found from it, and the way back."""
+
+import math
 
 import numpy as np
 
 from qml_adaptive_lo._numerics.generating import Pairs
-from qml_adaptive_lo._types import ComplexArray, IntArray
+from qml_adaptive_lo._types import ComplexArray, RealArray
 
 from . import device
 from .device import DeviceArray, launched, on_device, own_items, unravel
 from .intrinsics import load, store
 
 
-def list_pairs(pairs: Pairs, height: int, width: int) -> IntArray:
-    """Return the flat positions of the wanted pairs in the (height, width) table of all pairs."""
-    if pairs == "upper":
-        return np.flatnonzero(_upper(width))
-    return np.arange(0, height * width, width + 1 if pairs == "aligned" else 1)
-
-
-def arrange(values: np.ndarray, pairs: Pairs, height: int, width: int) -> np.ndarray:
-    """Put the values for `list_pairs` in their table, or in a vector for aligned pairs."""
-    if pairs != "upper":
-        return values if pairs == "aligned" else values.reshape(height, width)
-    table = np.zeros((height, width))
-    table[_upper(width)] = values
-    return table
-
-
-def _upper(size: int) -> np.ndarray:
-    return ~np.tri(size, k=-1, dtype=bool)
-
-
 class Products:
-    """Two stacks of matrices on the GPU, and the pairs of them that are wanted.
+    """Stacks u and v of shape (count, modes, columns) on the GPU, and `count` pairs of them.
 
-    Parameters
-    ----------
-    u, v : device arrays of shape (count, modes, columns)
-        They have the same number of modes.
-    positions : ndarray of int
-        Each pair's flat position in the (len(u), len(v)) table. A *batch* is a range of these.
+    A pair is listed by its flat position in a table of `width` columns. With a width of 0, pair k
+    is u[k] and v[k]. A *batch* is a range of the list.
     """
 
-    def __init__(self, u: DeviceArray, v: DeviceArray, positions: IntArray) -> None:
-        self._sides = u, v
-        self._positions, self._on_gpu = positions, device.upload(positions)
+    def __init__(self, u: DeviceArray, v: DeviceArray, positions: DeviceArray, width: int) -> None:
+        self.u, self.v, self.count = u, v, len(positions)
+        self._positions, self._width = positions, width
 
     def fill(self, batch: range, out: DeviceArray) -> None:
-        """Set ``out[k]`` to the product for the k-th pair of a batch."""
-        _, rows, columns = out.shape
-        _multiply(len(batch) * rows * columns, *self._sides, self._on_gpu, batch.start, out)
+        """Set ``out[k]`` to u^H v for the k-th pair of a batch."""
+        given = self.u, self.v, self._positions, self._width, batch.start
+        _multiply(len(batch) * out.shape[1] * out.shape[2], *given, out)
 
-    def start_gradients(self, batch_size: int) -> None:
-        """Make room for `pull_back`, and set its totals to zero."""
-        shapes = [side.shape for side in self._sides]
-        self._totals = [device.upload(np.zeros(shape, np.complex128)) for shape in shapes]
-        self._shares = [device.empty(batch_size, *shape[1:]) for shape in shapes]
+
+class ValueTable(Products):
+    """All pairs, the upper triangle or the aligned pairs, with a real number for each."""
+
+    def __init__(self, u: DeviceArray, v: DeviceArray, pairs: Pairs) -> None:
+        self._shape = (len(u),) if pairs == "aligned" else (len(u), len(v))
+        size, upper = math.prod(self._shape), pairs == "upper"
+        positions = device.empty((size + len(u)) // 2 if upper else size, dtype=np.int64)
+        super().__init__(u, v, positions, 0 if pairs == "aligned" else len(v))
+        self._values = device.empty(size, dtype=np.float64)
+        _list_pairs(size, len(v), upper, positions, self._values)
+
+    def store(self, batch: range, results: DeviceArray, squared: bool) -> None:
+        """Keep the squared moduli, or else the real parts, of a batch's (count, 1, 1) results."""
+        _store(len(batch), results, squared, self._positions, batch.start, self._values)
+
+    def values(self) -> RealArray:
+        """Return the table, with 0 for unwanted pairs, or a vector for aligned pairs."""
+        out = np.full(self._values.size, 0.0)  # its pages are mapped while the GPU is still busy
+        self._values.copy_to_host(out)
+        return out.reshape(self._shape)
+
+
+class GradientTable(Products):
+    """The pairs that have a weight, and the derivatives of their weighted sum by both sides.
+
+    Attributes
+    ----------
+    factors : device array
+        A complex number for each pair, at first its weight.
+    """
+
+    def __init__(self, u: DeviceArray, v: DeviceArray, weights: RealArray) -> None:
+        positions = np.flatnonzero(weights)
+        super().__init__(u, v, device.upload(positions), len(v))
+        self.factors = device.upload(weights.ravel()[positions].astype(np.complex128))
+        self._totals = [device.upload(np.zeros(side.shape, np.complex128)) for side in (u, v)]
+        self._shares: list[DeviceArray] = []
         self._members = []  # for each side: the pairs in order of their row, and where rows begin
-        for owners, shape in zip(divmod(self._positions, shapes[1][0]), shapes, strict=True):
-            order = np.argsort(owners.astype(np.min_scalar_type(shape[0])), kind="stable")
-            bounds = np.cumsum([0, *np.bincount(owners, minlength=shape[0])])
+        for owners, side in zip(divmod(positions, len(v)), (u, v), strict=True):
+            order = np.argsort(owners.astype(np.min_scalar_type(len(side))), kind="stable")
+            bounds = np.append(0, np.bincount(owners, minlength=len(side)).cumsum())
             self._members.append((device.upload(order), device.upload(bounds)))
 
-    def pull_back(self, batch: range, derivatives: DeviceArray, factors: DeviceArray) -> None:
-        """Add the derivatives of 2 Re sum_k factor_k sum(derivatives[k] * product_k) to the totals.
-
-        `factors` has an entry for every pair, and `derivatives` one for each pair of the batch.
-        """
-        job = *self._sides, self._on_gpu, batch.start, derivatives, factors
+    def pull_back(self, batch: range, derivatives: DeviceArray) -> None:
+        """Add the derivatives of 2 Re sum_k factor_k Tr(derivatives[k] u_k^H v_k) to the totals."""
+        if not self._shares:
+            self._shares = [device.empty(len(derivatives), *t.shape[1:]) for t in self._totals]
+        given = self.u, self.v, self._positions, batch.start, derivatives, self.factors
         for side, (total, shares) in enumerate(zip(self._totals, self._shares, strict=True)):
-            _pull_back(len(batch) * total.shape[1] * total.shape[2], *job, side == 0, shares)
+            _pull_back(len(batch) * total.shape[1] * total.shape[2], *given, side == 0, shares)
             _add_by_owner(total.size, shares, *self._members[side], batch.start, batch.stop, total)
 
     def gradients(self) -> tuple[ComplexArray, ComplexArray]:
@@ -77,18 +87,54 @@ class Products:
 
 
 @launched
+def _list_pairs(
+    count: int, width: int, upper: bool, positions: DeviceArray, values: DeviceArray
+) -> None:
+    for position in own_items(count):
+        values[position] = 0.0
+        row = position // width if upper else 0
+        if not upper or position - row * width >= row:
+            positions[position - row * (row + 1) // 2] = position
+
+
+@launched
+def _store(
+    count: int,
+    results: DeviceArray,
+    squared: bool,
+    positions: DeviceArray,
+    first: int,
+    values: DeviceArray,
+) -> None:
+    for slot in own_items(count):
+        z = results[slot, 0, 0]
+        values[positions[first + slot]] = z.real * z.real + z.imag * z.imag if squared else z.real
+
+
+@on_device
+def _rows_of(position: int, width: int) -> tuple[int, int]:
+    return (position // width, position % width) if width else (position, position)
+
+
+@launched
 def _multiply(
-    count: int, u: DeviceArray, v: DeviceArray, pairs: DeviceArray, first: int, out: DeviceArray
+    count: int,
+    u: DeviceArray,
+    v: DeviceArray,
+    positions: DeviceArray,
+    width: int,
+    first: int,
+    out: DeviceArray,
 ) -> None:
     _, rows, columns = out.shape
     for index in own_items(count):
-        slot, j, i = unravel(index, rows, columns)
-        left, right = pairs[first + slot] // len(v), pairs[first + slot] % len(v)
+        slot, i, j = unravel(index, rows, columns)
+        left, right = _rows_of(positions[first + slot], width)
         total, mode = 0j, 0
         while mode < u.shape[1]:  # numba's range costs more than this loop's body
-            total += load(v, (right, mode, j)) * load(u, (left, mode, i)).conjugate()
+            total += load(u, (left, mode, i)).conjugate() * load(v, (right, mode, j))
             mode += 1
-        store(out, (slot, j, i), total)
+        store(out, (slot, i, j), total)
 
 
 @launched
@@ -96,7 +142,7 @@ def _pull_back(
     count: int,
     u: DeviceArray,
     v: DeviceArray,
-    pairs: DeviceArray,
+    positions: DeviceArray,
     first: int,
     derivatives: DeviceArray,
     factors: DeviceArray,
@@ -107,7 +153,7 @@ def _pull_back(
     _, modes, columns = out.shape
     for index in own_items(count):
         slot, mode, column = unravel(index, modes, columns)
-        left, right = pairs[first + slot] // len(v), pairs[first + slot] % len(v)
+        left, right = _rows_of(positions[first + slot], len(v))
         factor, total = load(factors, (first + slot,)), 0j
         if by_u:
             for j in range(v.shape[2]):

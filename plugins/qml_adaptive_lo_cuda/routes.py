@@ -17,14 +17,13 @@ from .series import GpuSeriesSum
 
 # The host's share, as measured beside an H100.
 _CALL_SECONDS = 3e-3  # to allocate, to copy and to launch
-_PAIR_SECONDS = 1.5e-8  # to list a pair, and to fetch its value
+_PAIR_SECONDS = 1e-8  # to list a pair, and to fetch its value
 _PAIR_BYTES = 64
 
 
 class _OnGpu(Route):
-    """Few large tiles, one at a time. Their launches are short, and Ctrl-C is checked between."""
+    """Few large tiles. Threads take turns on the GPU, and do the host's share side by side."""
 
-    thread_safe = False
     block_rows = 1
     tile_rows = 1024
     tile_seconds = 0.5

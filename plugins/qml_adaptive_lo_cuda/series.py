@@ -4,7 +4,7 @@ See ``qml_adaptive_lo._numerics.generating`` for the sum. For each pair and each
 
     A = vacuum + diag(single + double_j T_jj) T,    T = base + gram * (W^H diag(z) W)
 
-is written out, transposed and with its first row times the node's weight, and goes to `Permanents`.
+is written out, with its first row times the node's weight, and goes to `Permanents`.
 A thread follows one entry of T through a *stretch* of nodes, updating it where z changes.
 """
 
@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 
 from qml_adaptive_lo._numerics.generating import Pairs, Series
-from qml_adaptive_lo._types import ComplexArray, IntArray, RealArray
+from qml_adaptive_lo._types import ComplexArray, RealArray
 
 from . import device
 from .device import DeviceArray, launched, on_device, own_items, unravel
 from .intrinsics import load, store
 from .permanents import MIN_SIGNS, Permanents, add_up, batches, even_part
-from .products import Products, arrange, list_pairs
+from .products import GradientTable, Products, ValueTable
 
 _STRETCH = 32  # T is rebuilt after this many nodes, so that rounding does not build up
 _GRAM, _BASE, _VACUUM, _SOURCE = range(4)  # the layers of `_tables`
@@ -39,59 +39,48 @@ class GpuSeriesSum:
     @device.exclusive()
     def values(self, pairs: Pairs) -> RealArray:
         """Return the (L, R) sums, or (L,) for aligned pairs. Unwanted ones are left at 0."""
-        table = pairs, len(self._left), len(self._right)
-        positions = list_pairs(*table)
-        if not len(self._series.nodes):
-            return arrange(np.zeros(len(positions)), *table)
-        job = _Job(self._series, self._left, self._right, positions, derivatives=False)
-        totals = device.empty(len(positions), 1, 1)
-        for batch in batches(len(positions), job.size):
-            for nodes, terms in job.results(batch):
-                add_up(terms, batch, len(nodes), totals, keep=nodes.start > 0)
-        return arrange(totals.copy_to_host().real.flatten(), *table)
+        table = ValueTable(device.upload(self._left), device.upload(self._right), pairs)
+        if len(self._series.nodes):
+            job = _Job(self._series, table, derivatives=False)
+            totals = device.empty(job.size, 1, 1)
+            for batch in batches(table.count, job.size):
+                for nodes, terms in job.results(batch):
+                    add_up(terms, len(batch), len(nodes), totals, keep=nodes.start > 0)
+                table.store(batch, totals, squared=False)
+        return table.values()
 
     @device.exclusive()
     def gradients(self, weights: RealArray) -> tuple[ComplexArray, ComplexArray]:
         """Differentiate ``sum(weights * values("all"))`` by the conjugates of the two sides."""
-        positions = np.flatnonzero(weights)
-        if not len(positions) or not len(self._series.nodes):
-            return np.zeros_like(self._left), np.zeros_like(self._right[:, :, : self._photons])
-        job = _Job(self._series, self._left, self._right, positions, derivatives=True)
-        factors = device.upload(weights.ravel()[positions].astype(np.complex128) / 2)
-        _, size, rows = job.circuits.shape
-        parts = device.empty(job.size * _stretches(job.nodes_at_once), size, rows)
-        d_circuits = device.empty(job.size, size, rows)
-        job.products.start_gradients(job.size)
-        for batch in batches(len(positions), job.size):
-            for nodes, d_a in job.results(batch):
-                given, each = (job.nodes, (nodes.start, len(nodes))), _stretches(len(nodes))
-                _pull_emission(len(batch) * len(nodes) * size, job.tables, *given, job.t, d_a)
-                _pull_nodes(len(batch) * each * size * rows, job.circuits, *given, d_a, parts)
-                add_up(parts, range(len(batch)), each, d_circuits, keep=nodes.start > 0)
-            job.products.pull_back(batch, d_circuits, factors)
-        d_left, d_right = job.products.gradients()
+        table = GradientTable(device.upload(self._left), device.upload(self._right), weights / 2)
+        if table.count and len(self._series.nodes):
+            job = _Job(self._series, table, derivatives=True)
+            _, rows, size = job.circuits.shape
+            parts = device.empty(job.size * _stretches(job.nodes_at_once), size, rows)
+            d_circuits = device.empty(job.size, size, rows)
+            for batch in batches(table.count, job.size):
+                for nodes, d_a in job.results(batch):
+                    given, each = (job.nodes, (nodes.start, len(nodes))), _stretches(len(nodes))
+                    _pull_emission(len(batch) * len(nodes) * size, job.tables, *given, job.t, d_a)
+                    _pull_nodes(len(batch) * each * size * rows, job.circuits, *given, d_a, parts)
+                    add_up(parts, len(batch), each, d_circuits, keep=nodes.start > 0)
+                table.pull_back(batch, d_circuits)
+        d_left, d_right = table.gradients()
         return d_left, d_right[:, :, : self._photons]
 
 
 class _Job:
     """The GPU's memory for a batch of `size` pairs, with `nodes_at_once` matrices for each."""
 
-    def __init__(
-        self,
-        series: Series,
-        left: ComplexArray,
-        right: ComplexArray,
-        positions: IntArray,
-        derivatives: bool,
-    ) -> None:
-        self._count, size, rows = len(series.nodes), right.shape[2], left.shape[2]
-        pair_bytes = 3 * 16 * size * rows + derivatives * (left[0].nbytes + right[0].nbytes)
+    def __init__(self, series: Series, pairs: Products, derivatives: bool) -> None:
+        self._count, self._pairs = len(series.nodes), pairs
+        (_, inner, rows), size = pairs.u.shape, pairs.v.shape[2]
+        pair_bytes = 16 * (3 * rows * size + derivatives * inner * (rows + size))
         spare = pair_bytes // min(self._count, _STRETCH) + derivatives * 16 * size**2
-        self._permanents = Permanents(len(positions) * self._count, size, (), derivatives, spare)
-        self.size = even_part(len(positions), self._permanents.size // self._count)
+        self._permanents = Permanents(pairs.count * self._count, size, (), derivatives, spare)
+        self.size = even_part(pairs.count, self._permanents.size // self._count)
         self.nodes_at_once = even_part(self._count, self._permanents.size)
-        self.products = Products(device.upload(left), device.upload(right), positions)
-        self.circuits = device.empty(self.size, size, rows)  # each W, transposed
+        self.circuits = device.empty(self.size, rows, size)  # each W
         self.t = device.empty(self._permanents.size if derivatives else 1, size, size)
         self.tables, self.nodes = device.upload(_tables(series, size)), device.upload(series.nodes)
         self._changes = _changes(series.nodes[:, :-1], self.nodes_at_once)
@@ -99,7 +88,7 @@ class _Job:
 
     def results(self, batch: range) -> Iterator[tuple[range, DeviceArray]]:
         """Yield ranges of nodes, each with what `Permanents` gives for every pair and node."""
-        self.products.fill(batch, self.circuits)
+        self._pairs.fill(batch, self.circuits)
         matrices = self._permanents.matrices
         for nodes in batches(self._count, self.nodes_at_once):
             count = len(batch) * _stretches(len(nodes)) * matrices.shape[1] ** 2
@@ -154,11 +143,11 @@ def _emit(
     t: DeviceArray,
     out: DeviceArray,
 ) -> None:
-    """Set ``out[pair and node, k, j]`` to A_jk, and if `keep`, set `t` likewise to T_jk."""
+    """Set ``out[pair and node, j, k]`` to A_jk, and if `keep`, set `t` likewise to T_jk."""
     bounds, changed_rows, amounts = changes
-    _, size, rows = circuits.shape
+    _, rows, size = circuits.shape
     for index in own_items(count):
-        line, k, j = unravel(index, size, size)
+        line, j, k = unravel(index, size, size)
         pair, start, stop = _stretch(line, span)
         gram, base, vacuum = tables[_GRAM, j, k], tables[_BASE, j, k], tables[_VACUUM, j, k]
         double = tables[_SOURCE, j, 1]
@@ -169,16 +158,16 @@ def _emit(
         for node in range(start, stop):
             while change < bounds[node + 1]:
                 i = changed_rows[change]
-                w = load(circuits, (pair, j, i))
+                w = load(circuits, (pair, i, j))
                 scaled = load(amounts, (change,)) * w.conjugate()
-                entry += scaled * load(circuits, (pair, k, i))
+                entry += scaled * load(circuits, (pair, i, k))
                 diagonal += scaled * w
                 change += 1
             slot, t_jk = pair * span[1] + node - span[0], base + gram * entry
             a_jk = vacuum + (source + double * diagonal) * t_jk
-            store(out, (slot, k, j), a_jk * load(nodes, (node, rows)) if j == 0 else a_jk)
+            store(out, (slot, j, k), a_jk * load(nodes, (node, rows)) if j == 0 else a_jk)
             if keep:
-                store(t, (slot, k, j), t_jk)
+                store(t, (slot, j, k), t_jk)
 
 
 @launched
@@ -190,7 +179,10 @@ def _pull_emission(
     t: DeviceArray,
     d_a: DeviceArray,
 ) -> None:
-    """Turn derivatives by the entries that `_emit` wrote into ones by W^H diag(z) W, in place."""
+    """Turn derivatives by the entries that `_emit` wrote into ones by W^H diag(z) W, in place.
+
+    Both are transposed, as `Permanents` gives them.
+    """
     size = t.shape[1]
     for index in own_items(count):
         pair, node, j = unravel(index, span[1], size)
@@ -199,7 +191,7 @@ def _pull_emission(
         factor = tables[_SOURCE, j, 0] + double * load(t, (slot, j, j))
         d_factor = 0j
         for k in range(size):
-            d_factor += load(d_a, (slot, k, j)) * load(t, (slot, k, j))
+            d_factor += load(d_a, (slot, k, j)) * load(t, (slot, j, k))
         for k in range(size):
             d_t = factor * load(d_a, (slot, k, j)) + (double * d_factor if k == j else 0j)
             store(d_a, (slot, k, j), weight * load(tables, (_GRAM, j, k)) * d_t)
@@ -215,7 +207,7 @@ def _pull_nodes(
     out: DeviceArray,
 ) -> None:
     """Set ``out[stretch, j, i]`` to the derivative by W_ij of twice the stretch's real sum."""
-    _, size, rows = circuits.shape
+    _, rows, size = circuits.shape
     for index in own_items(count):
         line, j, i = unravel(index, size, rows)
         pair, start, stop = _stretch(line, span)
@@ -226,5 +218,5 @@ def _pull_nodes(
                 z = load(nodes, (node, i))
                 by_entry += z * load(d_inner, (offset + node, j, k))
                 by_entry += (z * load(d_inner, (offset + node, k, j))).conjugate()
-            total += by_entry * load(circuits, (pair, k, i)).conjugate()
+            total += by_entry * load(circuits, (pair, i, k)).conjugate()
         store(out, (line, j, i), total)

@@ -1,14 +1,14 @@
 """Glynn's sum and its derivative, as the GPU's threads run them.
 
-This is the sum of ``qml_adaptive_lo._numerics.glynn``, on the transpose and with each sign halved.
-The first N rows of M stand once and the others are repeated. With x_j = +-1/2 for j < N, and half
-of a quadrature node for the rest,
+This is the sum of ``qml_adaptive_lo._numerics.glynn``, with each sign halved. The first N columns
+of M stand once and the others are repeated. With x_j = +-1/2 for j < N, and half of a quadrature
+node for the rest,
 
-    Per M = sum_x w(x) prod_i f_i(x),    f_i(x) = sum_j x_j M[j, i]
+    Per M = sum_x w(x) prod_i f_i(x),    f_i(x) = sum_j M[i, j] x_j
 
 Each thread takes one *run* of the sum. A *step* of a run covers the 16 choices of the first four
-signs, whose 16 products stay in registers while the columns go by. The other signs follow a Gray
-code from step to step. Nothing here depends on the size of M, so it is compiled once for all sizes.
+signs, whose 16 products stay in registers while the rows go by. The other signs follow a Gray code
+from step to step. Nothing here depends on the size of M, so it is compiled once for all sizes.
 """
 
 from functools import partial
@@ -40,10 +40,10 @@ def _add_multiple(total: complex, factor: float, value: complex) -> complex:
 
 
 @on_device
-def _sign(step: int, row: int) -> float:
-    """Return x for a row that stands once, in the first term of a step."""
+def _sign(step: int, column: int) -> float:
+    """Return x for a column that stands once, in the first term of a step."""
     negative = ((step ^ (step >> 1)) << UNROLLED) | ((1 << UNROLLED) - 1)
-    return -0.5 if (negative >> row) & 1 else 0.5
+    return -0.5 if (negative >> column) & 1 else 0.5
 
 
 @on_device
@@ -55,24 +55,30 @@ def _locate(run: int, steps: int, signs: int) -> tuple[int, int]:
 
 @with_cuda
 def _flip(step: int, first: int) -> tuple[int, float]:
-    """Return the row whose sign changes on reaching `step`, and the change in its x."""
+    """Return the column whose sign changes on reaching `step`, and the change in its x."""
     if step == first:
         return 0, 0.0
-    row = UNROLLED + cuda.ffs(step) - 1
-    return row, 2.0 * _sign(step, row)
+    column = UNROLLED + cuda.ffs(step) - 1
+    return column, 2.0 * _sign(step, column)
 
 
 @on_device
 def _corners(base: complex, a: complex, b: complex) -> Any:
-    """Return a factor for the four choices of two signs, whose rows hold `a` and `b`."""
+    """Return a factor for the four choices of two signs, whose columns hold `a` and `b`."""
     return base, base + a, base + b, (base + a) + b
 
 
 @on_device
-def _factors(matrix: DeviceArray, i: int, base: complex, nudge: Any) -> Any:
-    """Return f_i for the 16 terms of a step, as four groups of four."""
-    a, b = load(matrix, (0, i)), load(matrix, (1, i))
-    c0, c1, c2, c3 = _corners(base, load(matrix, (2, i)), load(matrix, (3, i)))
+def _unrolled(matrix: DeviceArray, i: int) -> Any:
+    """Return the first four entries of row i."""
+    return load(matrix, (i, 0)), load(matrix, (i, 1)), load(matrix, (i, 2)), load(matrix, (i, 3))
+
+
+@on_device
+def _factors(base: complex, entries: Any, nudge: Any) -> Any:
+    """Return f_i for a step's 16 terms, as four groups of four, from row i's `_unrolled`."""
+    a, b, c, d = entries
+    c0, c1, c2, c3 = _corners(base, c, d)
     return (
         _nudged(_corners(c0, a, b), nudge),
         _nudged(_corners(c1, a, b), nudge),
@@ -118,22 +124,22 @@ def _shared_factors() -> tuple[DeviceArray, int]:
 @on_device
 def _advance(matrix: DeviceArray, shared: Any, i: int, flip: tuple[int, float], kept: Any) -> Any:
     """Move f_i to the next step, and return its `_factors` there."""
-    (factors, lane), (row, change) = shared, flip
-    base = _add_multiple(load(factors, (WARP * i + lane,)), change, load(matrix, (row, i)))
+    (factors, lane), (column, change) = shared, flip
+    base = _add_multiple(load(factors, (WARP * i + lane,)), change, load(matrix, (i, column)))
     store(factors, (WARP * i + lane,), base)
-    return _factors(matrix, i, base, kept)
+    return _factors(base, _unrolled(matrix, i), kept)
 
 
 @on_device
 def _products(matrix: DeviceArray, shared: Any, flip: tuple[int, float], kept: Any) -> Any:
-    """Return the 16 products of the next step. Columns go in pairs, which share addresses."""
-    columns = matrix.shape[1]
+    """Return the 16 products of the next step. Rows go in pairs, which share addresses."""
+    rows = matrix.shape[0]
     products, i = _advance(matrix, shared, 0, flip, kept), 1
-    while i + 1 < columns:
+    while i + 1 < rows:
         products = _all_times(products, _advance(matrix, shared, i, flip, kept))
         products = _all_times(products, _advance(matrix, shared, i + 1, flip, kept))
         i += 2
-    if i < columns:
+    if i < rows:
         products = _all_times(products, _advance(matrix, shared, i, flip, kept))
     return products
 
@@ -142,18 +148,18 @@ def _products(matrix: DeviceArray, shared: Any, flip: tuple[int, float], kept: A
 def _sum_runs(count: int, job: Job, kept: DeviceArray | None, out: DeviceArray) -> None:
     matrices, nodes, first_run, runs, steps = job
     _, rows, columns = matrices.shape
-    signs, shared = rows - nodes.shape[1] + 1, _shared_factors()
+    signs, shared = columns - nodes.shape[1] + 1, _shared_factors()
     for item in own_items(count):
         matrix = matrices[item // runs]
         node, first = _locate(first_run + item % runs, steps, signs)
-        own = _kept_place(item, columns, steps)
-        for i in range(columns):
+        own = _kept_place(item, rows, steps)
+        for i in range(rows):
             base, j = 0j, 0
             while j < signs:  # numba's range costs more than this loop's body
-                base = _add_multiple(base, _sign(first, j), load(matrix, (j, i)))
+                base = _add_multiple(base, _sign(first, j), load(matrix, (i, j)))
                 j += 1
-            while j < rows:
-                base += load(nodes, (node, j - signs)) * load(matrix, (j, i))
+            while j < columns:
+                base += load(nodes, (node, j - signs)) * load(matrix, (i, j))
                 j += 1
             store(shared[0], (WARP * i + shared[1],), base)
             if kept is not None:
@@ -162,21 +168,21 @@ def _sum_runs(count: int, job: Job, kept: DeviceArray | None, out: DeviceArray) 
         for step in range(first, first + steps):
             p0, p1, p2, p3 = _products(matrix, shared, _flip(step, first), kept)
             if kept is not None:
-                at = own + WARP * (columns + ((step - first) << UNROLLED))
+                at = own + WARP * (rows + ((step - first) << UNROLLED))
                 _keep(kept, at, p0)
                 _keep(kept, at + 4 * WARP, p1)
                 _keep(kept, at + 8 * WARP, p2)
                 _keep(kept, at + 12 * WARP, p3)
             terms = _signed((_signed(p0), _signed(p1), _signed(p2), _signed(p3)))
             total = _add_multiple(total, -1.0 if step & 1 else 1.0, terms)
-        store(out, (item, 0, 0), total * load(nodes, (node, rows - signs)))
+        store(out, (item, 0, 0), total * load(nodes, (node, columns - signs)))
 
 
 @on_device
-def _kept_place(item: int, columns: int, steps: int) -> int:
+def _kept_place(item: int, rows: int, steps: int) -> int:
     """Return where a run's kept numbers begin. Those of a warp's runs are interleaved."""
     lane = item & (WARP - 1)
-    return (item - lane) * (columns + (steps << UNROLLED)) + lane
+    return (item - lane) * (rows + (steps << UNROLLED)) + lane
 
 
 @on_device
@@ -187,7 +193,7 @@ def _keep(kept: DeviceArray, at: int, p: Any) -> None:
 
 @_roomy
 def sum_runs(count: int, job: Job, out: DeviceArray) -> None:
-    """Set ``out[item]`` to the sum of one run. A thread needs shared memory for each column."""
+    """Set ``out[item]`` to the sum of one run. A thread needs shared memory for each row."""
     _sum_runs(count, job, None, out)
 
 
@@ -220,33 +226,33 @@ def _divide_out(kept: DeviceArray, at: int, f: Any) -> Any:
 
 @_roomy
 def differentiate_runs(count: int, job: Job, kept: DeviceArray, out: DeviceArray) -> None:
-    """Set ``out[item, j, i]`` to the derivative of one run of `sum_runs` by M[j, i].
+    """Set ``out[item, j, i]`` to the derivative of one run of `sum_runs` by M[i, j].
 
-    A thread takes one column of one run. A term's derivative by f_i is its product over f_i. That
-    loses no digits however small f_i is, because f_i is rebuilt here bit for bit. A row's sign is
-    constant between its flips, so the row draws on the running total only when it flips.
+    A thread takes one row of one run. A term's derivative by f_i is its product over f_i. That
+    loses no digits however small f_i is, because f_i is rebuilt here bit for bit. A column's sign
+    is constant between its flips, so the column draws on the running total only when it flips.
     """
     matrices, nodes, first_run, runs, steps = job
     _, rows, columns = matrices.shape
-    signs = rows - nodes.shape[1] + 1
+    signs = columns - nodes.shape[1] + 1
     for index in own_items(count):
-        item, _, i = unravel(index, 1, columns)
+        item, _, i = unravel(index, 1, rows)
         matrix, derivative = matrices[item // runs], out[item]
         node, first = _locate(first_run + item % runs, steps, signs)
-        own = _kept_place(item, columns, steps)
-        for j in range(rows):
+        own = _kept_place(item, rows, steps)
+        for j in range(columns):
             store(derivative, (j, i), 0j)
-        base = load(kept, (own + WARP * i,))
+        base, entries = load(kept, (own + WARP * i,)), _unrolled(matrix, i)
         total = by_0 = by_1 = by_2 = by_3 = 0j
         for step in range(first, first + steps):
-            row, change = _flip(step, first)
-            base = _add_multiple(base, change, load(matrix, (row, i)))
-            drawn = _add_multiple(load(derivative, (row, i)), -change, total)
-            f0, f1, f2, f3 = _factors(matrix, i, base, kept)
-            at = own + WARP * (columns + ((step - first) << UNROLLED))
+            column, change = _flip(step, first)
+            base = _add_multiple(base, change, load(matrix, (i, column)))
+            drawn = _add_multiple(load(derivative, (column, i)), -change, total)
+            f0, f1, f2, f3 = _factors(base, entries, kept)
+            at = own + WARP * (rows + ((step - first) << UNROLLED))
             g0, g1 = _divide_out(kept, at, f0), _divide_out(kept, at + 4 * WARP, f1)
             g2, g3 = _divide_out(kept, at + 8 * WARP, f2), _divide_out(kept, at + 12 * WARP, f3)
-            store(derivative, (row, i), drawn)  # only now, or the loads above would wait for it
+            store(derivative, (column, i), drawn)  # only now, or the loads above would wait for it
             whole, third, fourth = _moments((g0[0], g1[0], g2[0], g3[0]))
             parity = -1.0 if step & 1 else 1.0
             total = _add_multiple(total, parity, whole)
@@ -255,9 +261,9 @@ def differentiate_runs(count: int, job: Job, kept: DeviceArray, out: DeviceArray
             by_2, by_3 = _add_multiple(by_2, parity, third), _add_multiple(by_3, parity, fourth)
         derivative[0, i], derivative[1, i] = by_0, by_1
         derivative[2, i], derivative[3, i] = by_2, by_3
-        weight = nodes[node, rows - signs]
+        weight = nodes[node, columns - signs]
         for j in range(signs):
             last = _sign(first + steps - 1, j)
             store(derivative, (j, i), weight * _add_multiple(load(derivative, (j, i)), last, total))
-        for j in range(signs, rows):
+        for j in range(signs, columns):
             derivative[j, i] = weight * nodes[node, j - signs] * total

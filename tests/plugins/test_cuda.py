@@ -71,6 +71,7 @@ def test_sums_between_any_two_shapes(remaining, counts, seed):
 @pytest.mark.parametrize("workspace", [6_000, 120_000], ids=["parts of a sum", "several sums"])
 def test_sums_cut_into_many_launches(workspace, monkeypatch):
     monkeypatch.setattr(permanents, "WORKSPACE_BYTES", workspace)
+    monkeypatch.setattr(permanents, "_LEAST_STEPS", 4)
     monkeypatch.setattr(permanents, "_FAN_IN", 2)
     rng = np.random.default_rng(0)
     weights = rng.normal(size=(3, 2)) * [[1, 0], [1, 1], [0, 1]]
@@ -206,6 +207,19 @@ def test_ctrl_c_stops_between_launches_and_frees_the_gpu(monkeypatch):
     with ThreadPoolExecutor(1) as pool:
         matrix = pool.submit(kernel.evaluate, x).result(timeout=60)
     assert_close(matrix, kernel_of(kernel.feature_map).evaluate(x))
+
+
+def test_ctrl_c_reaches_a_thread_that_waits_for_the_gpu(monkeypatch):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    kernel = kernel_of(backend=GPU)
+    with ThreadPoolExecutor(1) as pool:
+        with device.exclusive(), monkeypatch.context() as patch:
+            patch.setattr(device, "checkpoint", interrupt)
+            waiting = pool.submit(kernel.evaluate, rows(2, seed=7))
+            assert isinstance(waiting.exception(timeout=60), KeyboardInterrupt)
+        assert pool.submit(kernel.evaluate, rows(2, seed=7)).result(timeout=60).shape == (2, 2)
 
 
 def test_threads_share_the_gpu():
