@@ -1,4 +1,4 @@
-"""Run every benchmark but MerLin's, each in its own process."""
+"""Run every benchmark but MerLin's and the GPU's, each in its own process."""
 
 import subprocess
 import sys
@@ -7,12 +7,20 @@ NAMES = (
     "peers",
     "machine",
     "planner",
+    "estimates",
+    "circuits",
+    "feature_maps",
+    "torch_overhead",
+    "gurvits",
     "workflows",
     "scale",
     "lemma1",
     "strawberry",
     "noise",
+    "models",
     "accuracy",
+    "shots",
+    "regression",
 )
 
 for name in NAMES:

@@ -70,9 +70,8 @@ def main():
 
     fit = least_squares(misfit, np.zeros(len(NAMES)))
     for label, logs in (("Before", np.log(before / taken)), ("After", fit.fun[: len(taken)])):
-        print(
-            f"{label}: estimates are {np.exp(logs.min()):.2f} to {np.exp(logs.max()):.2f} of the time"
-        )
+        low, high = np.exp([logs.min(), logs.max()])
+        print(f"{label}: estimates are {low:.2f} to {high:.2f} of the time")
     fitted = {
         name: getattr(_costs, name) * np.exp(log) for name, log in zip(NAMES, fit.x, strict=True)
     }

@@ -21,29 +21,31 @@ from .timing import (
     size_label,
 )
 
-# Modes, photons, outcome and rows.
+# Modes, photons, outcome, rows and features.
 SIZES = [
-    (4, 2, (), 2000),
-    (6, 3, (), 2000),
-    (6, 3, (1,), 2000),
-    (6, 3, (1,), 100),
-    (6, 3, (1,), 10),
-    (8, 4, (), 2000),
-    (8, 4, (1,), 2000),
-    (8, 4, (1,), 100),
-    (8, 4, (1, 0), 2000),
-    (8, 4, (1, 0, 1), 2000),
-    (10, 5, (1,), 1000),
-    (10, 5, (1, 1, 0), 1000),
-    (12, 6, (), 500),
-    (12, 6, (1,), 1000),
-    (12, 6, (1, 1), 1000),
-    (12, 6, (1, 1, 1), 1000),
-    (14, 7, (2, 1), 1000),
-    (16, 8, (2,), 500),
-    (16, 8, (1, 1, 1), 500),
-    (16, 8, (2, 1, 1), 500),
-    (20, 10, (2,), 64),
+    (4, 2, (), 2000, 4),
+    (6, 2, (1,), 500, 4),
+    (6, 3, (1,), 2000, 4),
+    (6, 3, (1,), 100, 4),
+    (6, 3, (1,), 10, 4),
+    (8, 3, (1,), 500, 9),
+    (8, 4, (), 2000, 4),
+    (8, 4, (1,), 2000, 4),
+    (8, 4, (1,), 100, 4),
+    (8, 4, (1,), 500, 30),
+    (8, 4, (1, 0, 1), 2000, 4),
+    (9, 4, (1, 0), 500, 9),
+    (10, 5, (1, 1, 0), 1000, 4),
+    (11, 6, (2, 1), 500, 9),
+    (12, 6, (), 500, 4),
+    (12, 6, (1, 1, 1), 1000, 4),
+    (13, 6, (1,), 1000, 9),
+    (14, 7, (2, 1), 1000, 30),
+    (16, 8, (1, 1, 1), 500, 4),
+    (16, 8, (2, 1, 1), 500, 4),
+    (17, 8, (2,), 500, 9),
+    (20, 10, (2,), 64, 4),
+    (21, 4, (1,), 500, 30),
 ]
 PLOT = Path(__file__).parent.parent / "docs" / "images" / "scaling.png"
 
@@ -76,9 +78,9 @@ def pipeline(state, unitaries):
     return products.real**2 + products.imag**2
 
 
-def compare(modes, photons, outcome, rows):
+def compare(modes, photons, outcome, rows, features=4):
     """Return our time, Perceval's and Piquasso's, after checking that the matrices agree."""
-    kernel, x = make_kernel(modes, photons, outcome), fresh_rows(rows)
+    kernel, x = make_kernel(modes, photons, outcome, features), fresh_rows(rows, features)
     circuits, expected = [kernel.feature_map.interferometer(row) for row in x], kernel.evaluate(x)
     unitaries, times = [circuit.unitary(outcome) for circuit in circuits], [gram_time(kernel, rows)]
     for peer in (perceval_states, piquasso_states):
@@ -111,7 +113,7 @@ def line(size):
     ours, *peers = compare(*size)
     return (
         size_label(*size[:3]),
-        size[3],
+        *size[3:],
         *map(duration, [ours, *peers]),
         f"{figure(min(peers) / ours)}x",
     )
@@ -119,7 +121,8 @@ def line(size):
 
 def main():
     print_table(
-        ["m, n, outcome", "Rows", "Ours", "Perceval", "Piquasso", "Speed-up"], map(line, SIZES)
+        ["m, n, outcome", "Rows", "Features", "Ours", "Perceval", "Piquasso", "Speed-up"],
+        map(line, SIZES),
     )
     plot()
 

@@ -119,7 +119,7 @@ class ProcessorRoute(Route):
     def overlaps(self, left: Branches, right: Branches) -> Estimate:
         """Measure a block of pairs on its own."""
         sides = ([Batch(np.arange(len(side)), (side,))] for side in (left, right))
-        return self.begin(*sides).overlaps(left, right)
+        return Estimate(*self.begin(*sides).overlaps(left, right))
 
     def price(self, sides: Sequence[Side]) -> ProcessorCost:
         """Say what `begin` would send."""
@@ -270,7 +270,7 @@ class _CountedRoute(Route):
     def overlaps(self, left: Branches, right: Branches) -> Estimate:
         theirs = branch_keys(right)
         found = [[self.rates[pair_of(ours, key)] for key in theirs] for ours in branch_keys(left)]
-        return Estimate(*np.moveaxis(found, -1, 0))
+        return Estimate(*np.moveaxis(np.array(found), -1, 0))
 
 
 def _pairs(sides: Sequence[Side]) -> tuple[list[Pair], list[Pair]]:

@@ -205,7 +205,7 @@ def lane_zeros(*shape: int, allocate: Callable[[int], RealArray] = np.zeros) -> 
     """Return zeros of shape (*shape, 2, WIDTH) that start on a cache line."""
     size = 2 * WIDTH * math.prod(shape)
     buffer = allocate(size + 8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(buffer)) % 64 // 8
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(buffer.data)) % 64 // 8
     return buffer[start : start + size].reshape(*shape, 2, WIDTH)
 
 

@@ -183,7 +183,7 @@ def train_kernel(
         _check_steps(kernel, rows, work, _evaluations(optimizer), "maxiter")
         (point, losses), scores = _minimize(optimizer, bound, start), []
     trained = with_values(kernel, point)
-    vars(trained).update(loss_curve_=losses, validation_curve_=scores)
+    trained.loss_curve_, trained.validation_curve_ = losses, scores
     return trained
 
 
