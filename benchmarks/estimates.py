@@ -4,6 +4,7 @@ An estimate is read from the call's refusal under a short time limit, so it is t
 limits use. Calls run on one thread, since that is what an estimate describes.
 """
 
+import itertools
 import time
 import tracemalloc
 
@@ -17,13 +18,14 @@ from qml_adaptive_lo.backends import NativeBackend
 from .timing import best_time, duration, figure, fresh_rows, print_table
 
 Map = q.AdaptiveLinearOpticsFeatureMap
+_seeds = itertools.count()
 LAB = q.Noise(indistinguishability=0.92, g2=0.02, transmittance=0.5)
 
 
 def kernel(features=4, options=None, **map_options):
-    return q.AdaptiveLinearOpticsKernel(
-        feature_map=Map(features, **map_options), n_jobs=1, seed=0, **options or {}
-    )
+    """Return a kernel whose map has a new seed, so that no fit of its encoding is remembered."""
+    feature_map = Map(features, seed=next(_seeds), **map_options)
+    return q.AdaptiveLinearOpticsKernel(feature_map=feature_map, n_jobs=1, seed=0, **options or {})
 
 
 def matrix(rows, columns=None, features=4, options=None, **map_options):
@@ -85,8 +87,8 @@ def long_calls():
     yield "100,000 x 3,000 rows", matrix(100_000, 3000)
     yield "10 photons, 1,500 rows", matrix(1500, num_photons=10)
     yield "22 photons, 24 rows", matrix(24, num_photons=22)
-    yield "8 photons by states, 700 rows", matrix(700, options=states, num_photons=8)
-    yield "1,000 features, 500 rows", matrix(500, features=1000)
+    yield "8 photons by states, 300 rows", matrix(300, options=states, num_photons=8)
+    yield "400 features, 500 rows", matrix(500, features=400)
     yield "All outcomes of 7 measurements", matrix(40, num_measurements=7, outcome="all")
     yield "Shots, 2,500 rows", matrix(2500, options={"shots": 1000})
     yield "Shots, 5,000 x 5,000 rows", matrix(5000, 5000, options={"shots": 1000})

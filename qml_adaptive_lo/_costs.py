@@ -35,6 +35,7 @@ STATE_AMPLITUDE = 1e-9  # to store one amplitude, and add it to the norm
 VECTOR_CALL = 7e-6  # Python's share of one tile
 VECTOR_PAIR = 5e-10  # one pair of states, whatever their size
 VECTOR_AMPLITUDE = 5e-11  # one amplitude of a pair
+VECTOR_FAR_AMPLITUDE = 1.5e-10  # the same for states too large for the cache
 
 # The permanent route.
 GLYNN_CALL = 3e-5  # Python's share of one tile

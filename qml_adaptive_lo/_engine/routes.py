@@ -17,6 +17,7 @@ from .branches import Batch, Branches, BranchShape
 # Amplitudes carry a rounding error near 1e-16, and entries must be right to 1e-9.
 AMPLITUDE_FLOOR = 1e-12
 _ALIGNED_ROWS = 32
+_CACHED = 4096  # states of fewer amplitudes stay in the second-level cache while they are multiplied
 
 
 class Cost(NamedTuple):
@@ -188,13 +189,15 @@ class VectorRoute(Route):
 
     def aligned_overlaps(self, left: Branches, right: Branches) -> RealArray:
         """Multiply each state by its partner."""
-        return np.abs(np.vecdot(left.prepared, right.prepared)) ** 2
+        products = np.vecdot(left.prepared, right.prepared)
+        return (products * products.conj()).real
 
     @staticmethod
     def vector_cost(shape: BranchShape, row_seconds: float, workspace_bytes: float) -> Cost:
         """Add the cost of holding and multiplying states to that of preparing them."""
         dimension = float(min(shape.dimension, 10**150))
-        pair_seconds = costs.VECTOR_PAIR + costs.VECTOR_AMPLITUDE * dimension
+        amplitude = costs.VECTOR_AMPLITUDE if dimension < _CACHED else costs.VECTOR_FAR_AMPLITUDE
+        pair_seconds = costs.VECTOR_PAIR + amplitude * dimension
         return Cost(row_seconds, pair_seconds, 16 * dimension, workspace_bytes, costs.VECTOR_CALL)
 
 

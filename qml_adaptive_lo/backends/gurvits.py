@@ -27,7 +27,7 @@ from .._runtime.limits import TooLargeError
 from .._settings import settings
 from .._types import ComplexArray, IntArray, RealArray
 from ..optics.estimation import Amplitude, Blocks, block_draws_needed, estimate_by_blocks
-from ..optics.probabilities import branch_probabilities, probability_seconds
+from ..optics.probabilities import branch_probabilities, probability_work
 from .base import Backend
 
 _EXACT_SECONDS = 1.0  # a Pr[p] that would take longer is estimated too
@@ -126,7 +126,7 @@ class _GurvitsRoute(Route):
         """Count the draws for an outcome that is certain; `effort` scales them."""
         pattern = np.array([count for count in shape.input_state + shape.outcome if count], int)
         pair = self._pair_draws(1.0) * self.draw_seconds(pattern)
-        row = min(probability_seconds(shape), _EXACT_SECONDS)
+        row = min(probability_work(shape).seconds, _EXACT_SECONDS)
         return Cost(row, pair, 3 * 8, _ENTRY_BYTES * len(pattern) ** 2)
 
     def effort(self, left_probability: float, right_probability: float) -> float:

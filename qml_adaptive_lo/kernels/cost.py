@@ -15,7 +15,7 @@ from .._runtime.limits import TooLargeError, Work, within_limits
 from .._types import RealArray
 from ..feature_maps import FeatureMap
 from ..optics.noise import Noise
-from ..optics.probabilities import branch_probabilities, probability_seconds
+from ..optics.probabilities import branch_probabilities, probability_work
 from .shots import circuit_runs, expected_runs, runs_whole_circuits
 
 _SAMPLE_SECONDS = 1.0
@@ -80,7 +80,7 @@ def cost_report(
         raise ValueError("A cost needs at least one row on each side; got an empty table.")
     shapes = [shape for side in plan.sides for each in side for shape in each]
     seconds, runs = work.seconds, math.nan
-    slowest = max(map(probability_seconds, shapes))
+    slowest = max(probability_work(shape).seconds for shape in shapes)
     wait = feature_map.work(dict.fromkeys(plan.sides[0], 1)).seconds
     if plan.estimates and not runs_whole_circuits(plan):
         wait = 0.0  # its time depends on Pr[p], which is worth the wait for a large map

@@ -18,7 +18,7 @@ from .._types import Counts
 from .estimation import draws_needed, estimate_amplitude, square_radius
 from .noise import Noise
 from .outcomes import Outcomes
-from .probabilities import branch_probabilities, probability_seconds
+from .probabilities import branch_probabilities, probability_work
 from .stages import StagedCircuit
 
 _LONGEST_DISTRIBUTION = 100_000
@@ -101,7 +101,7 @@ def _work(
     if noise is None:
         remedy = "estimate_probability() and sample() reach larger circuits."
         shapes = [BranchShape(circuit.input_state, outcome + final) for outcome in outcomes]
-        works = [Work(probability_seconds(shape) + costs.BRANCH_CALL, 0.0) for shape in shapes]
+        works = [probability_work(shape) + Work(costs.BRANCH_CALL, 0.0) for shape in shapes]
     else:  # one circuit takes as long as a full set of lanes
         remedy = "Under noise, use fewer photons or measure fewer modes."
         shape = noise.circuit_shape(circuit.input_state, circuit.measured_modes)

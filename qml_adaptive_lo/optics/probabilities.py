@@ -13,7 +13,7 @@ from .._numerics import fock
 from .._numerics.lanes import WIDTH
 from .._numerics.moments import moment_probabilities, one_mode_probability
 from .._numerics.permanents import permanents
-from .._runtime.limits import check_limits, saturate, within_limits
+from .._runtime.limits import Work, check_limits, saturate, within_limits
 from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, IntArray, RealArray
 
@@ -29,10 +29,10 @@ class _Method(NamedTuple):
     compute: Callable[[Branches], RealArray | None]  # None if rounding spoils the result
 
 
-def probability_seconds(shape: BranchShape) -> float:
-    """Estimate the time that `branch_probabilities` takes for each branch."""
-    affordable = (m.seconds for m in _methods(shape) if within_limits(0.0, m.num_bytes))
-    return min(affordable, default=math.inf)
+def probability_work(shape: BranchShape) -> Work:
+    """Estimate the work of `branch_probabilities` for each branch."""
+    best = min(_methods(shape), key=lambda m: (not within_limits(0.0, m.num_bytes), m.seconds))
+    return Work(best.seconds if within_limits(0.0, best.num_bytes) else math.inf, best.num_bytes)
 
 
 def branch_probabilities(branches: Branches) -> RealArray:
