@@ -5,14 +5,14 @@ from functools import partial
 import numpy as np
 from sklearn import datasets
 from sklearn.model_selection import cross_val_score, cross_validate
-from sklearn.preprocessing import scale
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from qml_adaptive_lo import (
     AdaptiveLinearOpticsClassifier,
     AdaptiveLinearOpticsFeatureMap,
     AdaptiveLinearOpticsFeatures,
-    AdaptiveLinearOpticsKernel,
     Noise,
     ProjectedKernel,
 )
@@ -41,20 +41,20 @@ def unseen_sets():
 
 def classifier_lines(sets):
     for name, X, y in sets:
-        X = X if name == "digits" else scale(X)  # pixels share a unit, and RBF is best on them raw
-        trained = cross_validate(AdaptiveLinearOpticsClassifier(), X, y, cv=FOLDS)
+        # Pixels share a unit, and RBF is best on them raw.
+        pipeline = partial(make_pipeline, "passthrough" if name == "digits" else StandardScaler())
+        trained = cross_validate(pipeline(AdaptiveLinearOpticsClassifier()), X, y, cv=FOLDS)
         fixed = ""
         if X.shape[1] <= MOST_FIXED_FEATURES:
-            model = AdaptiveLinearOpticsClassifier(train_feature_map=False)
+            model = pipeline(AdaptiveLinearOpticsClassifier(train_feature_map=False))
             fixed = f"{cross_val_score(model, X, y, cv=FOLDS).mean():.3f}"
-        rbf = cross_val_score(SVC(), X, y, cv=FOLDS).mean()
+        rbf = cross_val_score(pipeline(SVC()), X, y, cv=FOLDS).mean()
         score, seconds = trained["test_score"].mean(), np.median(trained["fit_time"])
         yield name, f"{score:.3f}", fixed, f"{rbf:.3f}", duration(seconds)
 
 
 def projected_lines():
     kinds = [
-        AdaptiveLinearOpticsKernel,
         ProjectedKernel,
         partial(ProjectedKernel, metric="fidelity"),
     ]
@@ -62,7 +62,8 @@ def projected_lines():
         if name != "digits":
             feature_map = AdaptiveLinearOpticsFeatureMap(X.shape[1])
             models = [*(SVC(kernel=kind(feature_map=feature_map)) for kind in kinds), SVC()]
-            yield name, *(f"{cross_val_score(m, scale(X), y, cv=FOLDS).mean():.3f}" for m in models)
+            models = [make_pipeline(StandardScaler(), model) for model in models]
+            yield name, *(f"{cross_val_score(m, X, y, cv=FOLDS).mean():.3f}" for m in models)
 
 
 def feature_times(size, observable, noise=None, count=256):
@@ -101,9 +102,7 @@ def main():
     header = ["Data", "Classifier", "With a fixed map", "RBF", "One fit"]
     for sets in (familiar_sets(), unseen_sets()):
         print_table(header, classifier_lines(sets))
-    print_table(
-        ["Data", "Overlap", "Projected, Gaussian", "Projected, fidelity", "RBF"], projected_lines()
-    )
+    print_table(["Data", "Projected, Gaussian", "Projected, fidelity", "RBF"], projected_lines())
     small, medium, large = (8, 4, (1,)), (12, 6, (1,)), (24, 12, (2,))
     cases = [
         (small, "probabilities"),

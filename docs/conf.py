@@ -5,7 +5,7 @@ author = copyright = "The qml_adaptive_lo developers"
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme = "furo"
 default_role = "code"
-myst_heading_anchors = 2
+myst_heading_anchors = 3
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 autodoc_inherit_docstrings = False

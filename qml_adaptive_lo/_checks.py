@@ -36,6 +36,13 @@ def as_optional_integer(value: Any, name: str, minimum: int = 0) -> int | None:
     return None if value is None else as_integer(value, name, minimum)
 
 
+def as_flag(value: Any, name: str) -> bool:
+    """Return True or False, and take nothing else for them."""
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)
+
+
 def as_shots(value: Any) -> int | None:
     """Return None, or a number of shots that NumPy can draw."""
     shots = as_optional_integer(value, "shots", 1)

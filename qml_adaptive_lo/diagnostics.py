@@ -13,9 +13,8 @@ from ._runtime.limits import check_eigenproblem, eigenproblem
 from ._types import RealArray
 from .feature_maps import FeatureMap
 from .feature_maps.base import checked_map
-from .kernels.base import PhotonicKernel
+from .kernels.base import PhotonicKernel, checked_kernel
 from .kernels.cost import outcome_probabilities
-from .kernels.losses import checked_kernel
 from .kernels.objectives import encode_labels, least_on_grid, misalignment
 from .kernels.usefulness import quietly
 from .optics.noise import Noise

@@ -1,12 +1,16 @@
 """Circuits, data and strategies that several test files use."""
 
+import _thread
 import os
 import subprocess
 import sys
 import textwrap
+import threading
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
+import pytest
 from hypothesis import strategies as st
 from sklearn.datasets import make_moons
 from sklearn.preprocessing import scale
@@ -32,6 +36,18 @@ def small_map(features=2, **options):
 
 def kernel_of(feature_map=None, **options):
     return AdaptiveLinearOpticsKernel(feature_map=feature_map or small_map(), **options)
+
+
+@contextmanager
+def ctrl_c_after(seconds):
+    """Press Ctrl-C during the block, and expect it to end that way."""
+    timer = threading.Timer(seconds, _thread.interrupt_main)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            timer.start()
+            yield
+    finally:
+        timer.cancel()
 
 
 def run_python(code, *arguments, **options):

@@ -13,7 +13,7 @@ from qml_adaptive_lo.optics import Noise
 
 from .ideal import SlosRoute
 from .ledger import Ledger
-from .noisy import NoiseCheckRoute, NoisyRoute
+from .noisy import NoiseCheckRoute, SimulatedNoiseRoute
 from .processor import ProcessorRoute
 from .source import kernel_noise_settings, source_settings
 
@@ -107,7 +107,7 @@ class PercevalBackend(Backend):
             return [SlosRoute()]
         source, threshold = source_settings(self.noise), self.detectors == "threshold"
         # Without shots nothing is drawn, and a fixed seed lets later calls reuse the norms.
-        return [NoisyRoute(source, threshold, shots, 0 if shots is None else seed)]
+        return [SimulatedNoiseRoute(source, threshold, shots, 0 if shots is None else seed)]
 
     def noisy_routes(self, noise: Noise, shots: int | None, seed: int) -> Sequence[Route]:
         """Simulate the kernel's `noise` where Perceval has the same model, or refuse by name."""
@@ -115,7 +115,8 @@ class PercevalBackend(Backend):
         if self.processor is not None or self._simulates_noise:
             raise ValueError(
                 f"The kernel has noise={noise!r}, and {self!r} describes a device too. Set the "
-                "noise in one place: leave it out of the kernel, or use PercevalBackend()."
+                "noise in one place: use PercevalBackend(), or give the kernel noise=Noise(), "
+                "which also sets aside any noise that its feature map carries."
             )
         source, threshold = kernel_noise_settings(noise), noise.detectors == "threshold"
         return [NoiseCheckRoute(source, threshold, shots, 0 if shots is None else seed)]

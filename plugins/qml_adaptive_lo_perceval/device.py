@@ -86,7 +86,7 @@ def set_up(processor: Any, unitary: ComplexArray) -> Setup:
     return setup
 
 
-class Device:
+class ProcessorProfile:
     """What a processor is like on circuits of one size. Finding out sends no job.
 
     Attributes

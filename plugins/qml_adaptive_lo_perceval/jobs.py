@@ -15,7 +15,7 @@ from requests import HTTPError
 from qml_adaptive_lo.backends import Branches, checkpoint, overlap_circuit
 from qml_adaptive_lo.optics import OverlapCircuit
 
-from .device import Device, Setup, set_up
+from .device import ProcessorProfile, Setup, set_up
 from .interrupts import ctrl_c_held, run_seeded
 from .ledger import Ledger, Record
 from .mesh import mesh_parameters, universal_mesh
@@ -45,7 +45,9 @@ class JobError(RuntimeError):
     """A job left some of its circuits without counts."""
 
 
-def run_job(device: Device, requests: Sequence[Request], ledger: Ledger, path: Path | None) -> None:
+def run_job(
+    device: ProcessorProfile, requests: Sequence[Request], ledger: Ledger, path: Path | None
+) -> None:
     """Sample circuits that have one input state. They may differ only if `device` can batch."""
     circuit = requests[0].circuit
     setup = set_up(ledger.processor, circuit.unitary)
@@ -100,7 +102,11 @@ def _simulate(setup: Setup, request: Request, progress: Callable[..., Any] | Non
 
 
 def _run_remotely(
-    device: Device, setup: Setup, requests: Sequence[Request], ledger: Ledger, path: Path | None
+    device: ProcessorProfile,
+    setup: Setup,
+    requests: Sequence[Request],
+    ledger: Ledger,
+    path: Path | None,
 ) -> None:
     job, options = _remote_job(device, setup, requests)
     try:
@@ -127,7 +133,7 @@ def _run_remotely(
 
 
 def _remote_job(
-    device: Device, setup: Setup, requests: Sequence[Request]
+    device: ProcessorProfile, setup: Setup, requests: Sequence[Request]
 ) -> tuple[Any, dict[str, int]]:
     """Return an unsent job with an iteration for each circuit, and the options that send it."""
     target, experiment = setup

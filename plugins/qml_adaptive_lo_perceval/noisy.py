@@ -45,7 +45,7 @@ _HOPELESS_TERMS = 1e11
 
 
 @dataclass(frozen=True)
-class NoisyRoute(Route):
+class SimulatedNoiseRoute(Route):
     """Simulate each overlap circuit with an imperfect source, and draw shots from the result."""
 
     source: SourceSettings
@@ -141,7 +141,7 @@ class NoisyRoute(Route):
         return passes * arrival(self.source, sum(circuit.input_state))
 
 
-class NoiseCheckRoute(NoisyRoute):
+class NoiseCheckRoute(SimulatedNoiseRoute):
     """The same simulation for the kernel's own `noise`, where the two models agree."""
 
     def cost(self, shape: BranchShape) -> Cost:

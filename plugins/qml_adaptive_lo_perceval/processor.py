@@ -28,7 +28,7 @@ from qml_adaptive_lo.backends import (
 )
 from qml_adaptive_lo.kernels.counts import hit_rates
 
-from .device import PHASE_DRAWS, REMOTE_JOB_SECONDS, Device
+from .device import PHASE_DRAWS, REMOTE_JOB_SECONDS, ProcessorProfile
 from .hits import Side, branch_keys, share, side_of
 from .jobs import JobError, Request, collect_pending, run_job
 from .ledger import Ledger, Pair, Record, by_pair, pair_of, part_counts
@@ -72,7 +72,7 @@ class ProcessorRoute(Route):
     max_total_shots: int | None
     circuits_per_job: int
     seed: int
-    _devices: dict[int, Device] = field(default_factory=dict)
+    _devices: dict[int, ProcessorProfile] = field(default_factory=dict)
 
     name = "perceval processor"
     exact = False
@@ -114,7 +114,7 @@ class ProcessorRoute(Route):
         self._run(other_jobs, later=[])
         counts = self._counts()
         pairs = itertools.chain(*_pairs(sides))
-        return _CountedRoute({pair: hit_rates(*part_counts(counts[pair])) for pair in pairs})
+        return _LookUpRoute({pair: hit_rates(*part_counts(counts[pair])) for pair in pairs})
 
     def overlaps(self, left: Branches, right: Branches) -> Estimate:
         """Measure a block of pairs on its own."""
@@ -126,10 +126,10 @@ class ProcessorRoute(Route):
         own_jobs, other_jobs = self._jobs(sides)
         return self._price(own_jobs + other_jobs)
 
-    def _device(self, shape: BranchShape) -> Device:
+    def _device(self, shape: BranchShape) -> ProcessorProfile:
         modes = shape.num_modes + shape.num_measurements
         if modes not in self._devices:
-            self._devices[modes] = Device(self.ledger.processor, modes)
+            self._devices[modes] = ProcessorProfile(self.ledger.processor, modes)
         device = self._devices[modes]
         if device.remote and self.cap is None:
             raise ValueError(
@@ -139,7 +139,7 @@ class ProcessorRoute(Route):
         device.check(shape)
         return device
 
-    def _count_parts(self, device: Device, directions: int) -> int:
+    def _count_parts(self, device: ProcessorProfile, directions: int) -> int:
         """Return between how many circuits a pair's shots are split."""
         return min(self.shots, PHASE_DRAWS if device.phase_noise else directions)
 
@@ -179,7 +179,11 @@ class ProcessorRoute(Route):
         return pack(own), pack(others)
 
     def _requests(
-        self, device: Device, pair: Pair, branches: dict[str, Branches], records: list[Record]
+        self,
+        device: ProcessorProfile,
+        pair: Pair,
+        branches: dict[str, Branches],
+        records: list[Record],
     ) -> Iterator[Request]:
         """Yield the parts of a pair that have neither their shots nor spent their cap."""
         shapes = [branches[key].shape for key in pair]
@@ -253,7 +257,7 @@ class ProcessorRoute(Route):
 
 
 @dataclass(frozen=True, eq=False)
-class _CountedRoute(Route):
+class _LookUpRoute(Route):
     """Look up hit rates that have been measured."""
 
     rates: dict[Pair, Estimate]

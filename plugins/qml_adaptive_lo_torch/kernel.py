@@ -4,6 +4,7 @@ import copy
 from typing import Any
 
 from qml_adaptive_lo.kernels import PhotonicKernel, ProjectedKernel
+from qml_adaptive_lo.kernels.base import checked_kernel
 
 from .base import PhotonicModule, for_engine, outside_compiler
 
@@ -37,13 +38,7 @@ class TorchKernel(PhotonicModule):
     """
 
     def __init__(self, kernel: PhotonicKernel) -> None:
-        if not isinstance(kernel, PhotonicKernel):
-            raise ValueError(
-                "kernel must be an AdaptiveLinearOpticsKernel or a ProjectedKernel; got "
-                f"{type(kernel).__name__}. For a feature map, pass "
-                "AdaptiveLinearOpticsKernel(feature_map=...)."
-            )
-        super().__init__(copy.copy(kernel.feature_map))
+        super().__init__(copy.copy(checked_kernel(kernel, "kernel").feature_map))
         self._kernel = copy.copy(kernel)
 
     @outside_compiler

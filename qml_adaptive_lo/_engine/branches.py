@@ -187,6 +187,11 @@ def count_shapes(batches: Sequence[Batch]) -> Shapes:
     return {batch.shapes: len(batch.rows) for batch in batches}
 
 
+def merged(sides: Sequence[Shapes]) -> Shapes:
+    """Count the rows of several tables together."""
+    return {key: sum(side.get(key, 0) for side in sides) for side in sides for key in side}
+
+
 def matching(left: Batch, right: Batch) -> Sequence[tuple[int, int]]:
     """List the pairs of branches that keep equally many photons. Other pairs are orthogonal."""
     if len(left.shapes) == len(right.shapes) == 1:

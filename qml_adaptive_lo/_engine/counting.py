@@ -13,12 +13,20 @@ from .branches import Branches, BranchShape
 from .routes import Cost, Estimate, Route
 
 
-def binomial_rate(hits: RealArray | IntArray, shots: int) -> RealArray:
+def binomial_rate(hits: RealArray | IntArray, shots: RealArray | int) -> RealArray:
     """Estimate the chance of a hit for an error bar.
 
-    Two hits and two misses are added, so that a count of zero does not claim certainty.
+    Two hits and two misses are added, so that a count of zero does not claim certainty
+    (Agresti and Coull, 1998).
     """
     return (hits + 2) / (shots + 4)
+
+
+def entry_errors(pairs: Estimate, left: Estimate, right: Estimate) -> RealArray:
+    """Return the errors of ``pairs / sqrt(outer(left, right))``, from all three to first order."""
+    own_variance = np.add.outer(*((own.error / (2 * own.value)) ** 2 for own in (left, right)))
+    error = np.sqrt(pairs.error**2 + pairs.value**2 * own_variance)
+    return error / np.sqrt(np.outer(left.value, right.value))
 
 
 def draw_hits(

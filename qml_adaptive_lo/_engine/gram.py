@@ -17,6 +17,7 @@ from .._runtime.memo import row_cache
 from .._runtime.tasks import checkpoint, stream_tasks
 from .._types import RealArray
 from .branches import Batch, count_shapes, matching
+from .counting import entry_errors
 from .plan import Plan, make_plan
 from .prepare import RareOutcomeError, content
 from .routes import Estimate, as_estimate, summed
@@ -69,7 +70,7 @@ def _recalled(plan: Plan, sides: Sequence[Sequence[Batch]], names: Sequence[str]
         8.0 * math.prod(plan.shape),
         lambda: _fill(plan, sides, names)._replace(sides=()),
     )
-    kept = row_cache.holds(gram)
+    kept = row_cache.fits(gram.values.nbytes)
     return gram._replace(values=gram.values.copy() if kept else gram.values, sides=sides)
 
 
@@ -140,10 +141,8 @@ def _tile_overlaps(tile: Tile) -> Estimate:
 def _store_errors(errors: RealArray, tile: Tile, result: Estimate, symmetric: bool) -> float:
     """Write the standard errors of a tile's entries, and return its device runs."""
     left, right = tile.left, tile.right
-    # An entry is divided by the roots of two self-overlaps, which are uncertain too.
-    ours, theirs = (batch.self_errors / batch.self_overlaps / 2 for batch in (left, right))
-    variance = result.error**2 + result.value**2 * np.add.outer(ours**2, theirs**2)
-    spread = np.sqrt(variance) / np.sqrt(np.outer(left.self_overlaps, right.self_overlaps))
+    own = [Estimate(batch.self_overlaps, batch.self_errors) for batch in (left, right)]
+    spread = entry_errors(result, *own)
     runs = result.runs
     if tile.on_diagonal:
         spread, runs = np.triu(spread, 1) + np.triu(spread, 1).T, np.triu(runs, 1)

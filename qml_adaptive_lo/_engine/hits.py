@@ -25,7 +25,7 @@ _KEPT_BYTES = 2**21
 
 
 @dataclass(frozen=True)
-class Wiring:
+class Factors:
     """How the columns of two branches make the two factors of their circuit, ``W = left^H right``.
 
     The factors have m + k rows: the modes of the backward branch, then the heralds.
@@ -140,13 +140,13 @@ class HitCircuit:
         return float((self._efficiencies ** np.array(self.pattern.counts)).prod())
 
     @cached_property
-    def series(self) -> tuple[Series, Wiring]:
+    def series(self) -> tuple[Series, Factors]:
         """The sum for the chance of a hit, divided by `efficiency`."""
         roots = np.sqrt(self._efficiencies) ** (0 if self.pattern.homogeneous else 1)
         return self.pattern.series(), self._wiring(np.diag(roots)[:, self.pattern.rows])
 
     @cached_property
-    def arrival(self) -> tuple[Series, Wiring]:
+    def arrival(self) -> tuple[Series, Factors]:
         """For a `lossy` circuit, the sum for the chance that a run has enough counts to be kept."""
         return self.pattern.arrival_series(), self._wiring(np.diag(np.sqrt(self._efficiencies)))
 
@@ -171,14 +171,14 @@ class HitCircuit:
         heralds = layout(self.forward, self.device).efficiency[: self.forward.num_measurements]
         return np.concatenate([heralds, self.device.detectors(self.backward.num_modes)[0]])
 
-    def _wiring(self, detectors: RealArray) -> Wiring:
+    def _wiring(self, detectors: RealArray) -> Factors:
         """Wire up the circuit for the (k + m, rows) matrix that selects and dims its detectors."""
         k, inputs = self.forward.num_measurements, self.backward.inputs
         ports = np.zeros((len(inputs), detectors.shape[1]))
         modes, first = np.unique(np.array(inputs, dtype=int), return_index=True)
         ports[first] = detectors[k + modes]
         injected = np.repeat(np.eye(k), self.backward.outcome, axis=1)
-        return Wiring(ports, detectors[:k], layout(self.forward, self.device).photons, injected)
+        return Factors(ports, detectors[:k], layout(self.forward, self.device).photons, injected)
 
 
 @lru_cache(maxsize=256)

@@ -21,10 +21,9 @@ from .device import Device
 from .exact import PermanentRoute
 from .hits import HitCircuit, hit_circuit
 from .readout import layout, outcome_probabilities, outcome_work
-from .routes import Cost, Estimate, Route
+from .routes import PRECISION, Cost, Estimate, Route
 from .tiles import LONGEST_TILE_SECONDS
 
-_PRECISION = 1e-9  # of an entry of the kernel
 _UNDERFLOW = 1e-70  # its fourth power, the product of two hit rates, must keep its digits
 
 
@@ -115,7 +114,7 @@ class NoisyRoute(Route):
         series, wiring = circuit.series
         matrices = wiring.left(columns).conj().mT @ wiring.right(columns)
         errors = circuit.efficiency * circuit.pattern.rounding(series, matrices)
-        return _UNDERFLOW + factors * np.sqrt(errors / _PRECISION)
+        return _UNDERFLOW + factors * np.sqrt(errors / PRECISION)
 
     def overlaps_vjp(
         self, left: Branches, right: Branches, d_overlaps: RealArray
@@ -191,10 +190,10 @@ class NoisyRoute(Route):
         d_sums = np.outer(ours, theirs) * d_hits
         if circuit.coherent:
             sides = self._ideal(backward.shape, u), self._ideal(forward.shape, v)
-            slopes = self.coherent_route.overlaps_vjp(*sides, self._attenuation(circuit) * d_sums)
+            d_sides = self.coherent_route.overlaps_vjp(*sides, self._attenuation(circuit) * d_sums)
             d_u, d_v = (
-                slope @ layout(side.shape, self.device).photons.T
-                for slope, side in zip(slopes, (backward, forward), strict=True)
+                d_photons @ layout(side.shape, self.device).photons.T
+                for d_photons, side in zip(d_sides, (backward, forward), strict=True)
             )
         else:
             series, wiring = circuit.series

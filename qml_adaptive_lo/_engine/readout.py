@@ -28,7 +28,7 @@ _DERIVATIVE_COST = 4  # a sum's derivative, in sums
 _PROBE_RADIUS = 0.5  # small enough that a probe hardly enlarges the terms of the sum
 
 
-class Layout(NamedTuple):
+class Detectors(NamedTuple):
     """A device's detectors, in the order of the rows of a branch's columns."""
 
     photons: RealArray  # ``columns @ photons`` has a column for each of ``shape.photon_modes``
@@ -43,18 +43,18 @@ class Layout(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def layout(shape: BranchShape, device: Device) -> Layout:
+def layout(shape: BranchShape, device: Device) -> Detectors:
     """Match a device's detectors to the rows of a shape."""
     efficiency, clicks = device.detectors(shape.num_modes)
     if not isinstance(shape, LossyShape):
-        return Layout(np.eye(shape.num_photons), efficiency, clicks, np.ones(shape.num_modes))
+        return Detectors(np.eye(shape.num_photons), efficiency, clicks, np.ones(shape.num_modes))
     modes = [*shape.measured_modes, *np.delete(range(shape.num_modes), shape.measured_modes)]
     table, survival = np.array(shape.transmittance), np.ones(shape.num_modes)
     for level, stage in enumerate(table):  # each stage mixes the modes that are left
         if level < shape.num_modes:
             survival[level:] = survival[level:].mean() * stage[level:]
     photons = np.eye(shape.num_modes)[:, list(shape.photon_modes)]
-    return Layout(photons, efficiency[modes], clicks[modes], survival)
+    return Detectors(photons, efficiency[modes], clicks[modes], survival)
 
 
 def pattern_probabilities(

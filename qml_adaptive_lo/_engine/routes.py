@@ -14,10 +14,12 @@ from .._numerics.vectors import KETS_AT_ONCE, vector_overlaps
 from .._types import ComplexArray, RealArray
 from .branches import Batch, Branches, BranchShape
 
-# Amplitudes carry a rounding error near 1e-16, and entries must be right to 1e-9.
+PRECISION = 1e-9  # the rounding error that any normalised result may have
+# Amplitudes carry a rounding error near 1e-16, and are divided by the root of Pr[p].
 AMPLITUDE_FLOOR = 1e-12
 _ALIGNED_ROWS = 32
-_CACHED = 4096  # states of fewer amplitudes stay in the second-level cache while they are multiplied
+# States of fewer amplitudes stay in the second-level cache while they are multiplied.
+_CACHED = 4096
 
 
 class Cost(NamedTuple):

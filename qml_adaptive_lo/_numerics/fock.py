@@ -45,6 +45,14 @@ def ladder(modes: int, photons: int) -> Ladder:
     return Ladder(starts, up, roots[starts[photons] :].copy())
 
 
+def lowering(modes: int, photons: int) -> tuple[IntArray, RealArray]:
+    """For each pattern t of one photon fewer and each mode i, return t + e_i and sqrt(t_i + 1)."""
+    if not photons:
+        return np.zeros((0, modes), dtype=np.int64), np.zeros((0, modes))
+    starts, up, _ = ladder(modes, photons)
+    return up[starts[photons - 1] :] - starts[photons], np.sqrt(basis(modes, photons - 1) + 1)
+
+
 @compiled
 def _fill_ladder(up: NDArray[np.int32], roots: RealArray, history: NDArray[np.int32]) -> None:
     """Number the states in basis order: each in turn is extended by each mode from its last on.

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from .._types import ComplexArray, IntArray, RealArray
 from . import glynn
 from .jit import compiled, inner
-from .lanes import add, conjugate, constant, load, multiply_add, product, store
+from .lanes import add, clear, conjugate, constant, load, multiply_add, product, store
 
 Pair: TypeAlias = tuple[RealArray, RealArray]  # the panels of the left and of the right factors
 Part: TypeAlias = tuple[ComplexArray, tuple[int, int]]  # some nodes, and some runs of Glynn's sum
@@ -65,12 +65,6 @@ def _emit(t: RealArray, matrices: ComplexArray, double: RealArray, single: float
             store(a, j, k, multiply_add(factor, load(t, j, k), vacuum))
 
 
-@inner
-def _clear(matrix: RealArray) -> None:
-    for place in range(matrix.shape[0] * matrix.shape[1]):
-        store(matrix, 0, place, constant(0.0))
-
-
 @compiled
 def add_sums(
     panels: Pair, tasks: IntArray, part: Part, tables: Tables, workspace: Any, out: RealArray
@@ -112,13 +106,13 @@ def add_gradients(
     for task in range(len(tasks)):
         ours, theirs = left[tasks[task, 2]], right[tasks[task, 3]]
         _set_terms(ours, theirs, matrices, w, terms)
-        _clear(d_terms)
-        _clear(d_t)
+        clear(d_terms)
+        clear(d_t)
         for node in range(len(nodes)):
             _move(nodes, node, matrices, terms, t)
             if extras:
                 _emit(t, matrices, double, single, a)
-            _clear(d_a)
+            clear(d_a)
             glynn.add_derivative(matrix, signs, runs[0], runs[1], work, d_a)
             _pull_emission(load(nodes, node, rows), d_a, t, extras, double, single, d_t)
             _pull_move(nodes, node, d_t, d_terms)

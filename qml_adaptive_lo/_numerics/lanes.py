@@ -201,6 +201,14 @@ def add(matrix: RealArray, i: int, j: int, value: Any) -> None:
     store(matrix, i, j, load(matrix, i, j) + value)
 
 
+@inner
+def clear(matrix: RealArray) -> None:
+    """Set a lane matrix to zero."""
+    for i in range(matrix.shape[0]):
+        for j in range(matrix.shape[1]):
+            store(matrix, i, j, constant(0.0))
+
+
 def lane_zeros(*shape: int, allocate: Callable[[int], RealArray] = np.zeros) -> RealArray:
     """Return zeros of shape (*shape, 2, WIDTH) that start on a cache line."""
     size = 2 * WIDTH * math.prod(shape)

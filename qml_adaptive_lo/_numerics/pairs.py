@@ -20,6 +20,7 @@ from .jit import compiled, inner
 from .lanes import (
     WIDTH,
     add,
+    clear,
     conjugate,
     constant,
     from_lanes,
@@ -53,8 +54,9 @@ class PairSum:
         pad = max(0, glynn.MIN_SIGNS - right.shape[2])
         self._signs = right.shape[2] + pad
         self._layout = _layout(p, q, self._signs)
+        self._measured, a_modes, _, self._nodes = self._layout
         rows = left.shape[2] + sum(q) + pad
-        self._matrix = lane_zeros(rows, self._signs + len(self._layout[1]))
+        self._matrix = lane_zeros(rows, self._signs + len(a_modes))
         for extra in range(1, pad + 1):
             self._matrix[rows - extra, self._signs - extra, 0] = 1.0
         self._work = lane_zeros(glynn.WORKSPACE_ROWS, rows)
@@ -75,26 +77,26 @@ class PairSum:
             _add_aligned(left, self._panels, self._layout, runs, self._matrix, self._work, out)
         return self._moduli(out)[0]
 
-    def gradients(self, weights: RealArray) -> tuple[ComplexArray, ComplexArray]:
-        """Differentiate ``sum(weights * all_pairs())`` by the conjugates of the two sides."""
-        lane_weights = lane_zeros(len(weights), len(self._panels))
-        padded = np.pad(weights, [(0, 0), (0, -self._count % WIDTH)])
-        lane_weights[:, :, 0] = padded.reshape(len(weights), -1, WIDTH)
-        wanted = np.asarray(lane_weights[:, :, 0].any(axis=2))
+    def gradients(self, d_moduli: RealArray) -> tuple[ComplexArray, ComplexArray]:
+        """Differentiate ``sum(d_moduli * all_pairs())`` by the conjugates of the two sides."""
+        d_lanes = lane_zeros(len(d_moduli), len(self._panels))
+        padded = np.pad(d_moduli, [(0, 0), (0, -self._count % WIDTH)])
+        d_lanes[:, :, 0] = padded.reshape(len(d_moduli), -1, WIDTH)
+        wanted = np.asarray(d_lanes[:, :, 0].any(axis=2))
         d_left = np.zeros_like(self._left)
         d_right = lane_zeros(*self._panels.shape[:3])
         spare = (lane_zeros(*self._matrix.shape[:2]), lane_zeros(*self._left.shape[1:]))
         # Transposing in compiled code is slow both to compile and to run.
-        measured, block = self._layout[0], spare[0][: d_left.shape[2], : d_right.shape[2]]
+        measured, block = self._measured, spare[0][: d_left.shape[2], : d_right.shape[2]]
         transposes = self._panels[:, measured:].swapaxes(1, 2), block.swapaxes(0, 1)
-        runs = glynn.run_count(self._layout[3], self._signs)
+        runs = glynn.run_count(self._nodes, self._signs)
         for start, stop in run_ranges(len(self._left), runs * len(self._panels), self._pause, 1):
             _add_gradients(
                 self._left[start:stop],
                 self._panels,
                 self._layout,
                 runs,
-                lane_weights[start:stop],
+                d_lanes[start:stop],
                 wanted[start:stop],
                 (self._matrix, self._work, *spare),
                 (self._left[start:stop, measured:].mT, *transposes),
@@ -109,7 +111,7 @@ class PairSum:
         return out
 
     def _runs(self, rows: int) -> Iterator[tuple[int, int]]:
-        runs = glynn.run_count(self._layout[3], self._signs)
+        runs = glynn.run_count(self._nodes, self._signs)
         return run_ranges(runs, rows * len(self._panels), self._pause)
 
 
@@ -144,11 +146,12 @@ def _add_all(
     work: RealArray,
     out: RealArray,
 ) -> None:
+    _, _, _, nodes = layout
     for panel in range(len(panels)):
         right = panels[panel]
         for row in range(min(len(left), (panel + 1) * WIDTH) if upper else len(left)):
             _fill(left[row], right, layout, matrix)
-            value = glynn.permanent(matrix, layout[3], runs[0], runs[1], work)
+            value = glynn.permanent(matrix, nodes, runs[0], runs[1], work)
             add(out, row, panel, value)
 
 
@@ -162,9 +165,10 @@ def _add_aligned(
     work: RealArray,
     out: RealArray,
 ) -> None:
+    _, _, _, nodes = layout
     for panel in range(len(panels)):
         _fill(left[panel], panels[panel], layout, matrix)
-        value = glynn.permanent(matrix, layout[3], runs[0], runs[1], work)
+        value = glynn.permanent(matrix, nodes, runs[0], runs[1], work)
         add(out, 0, panel, value)
 
 
@@ -174,7 +178,7 @@ def _add_gradients(
     panels: RealArray,
     layout: Any,
     runs: int,
-    weights: RealArray,
+    d_moduli: RealArray,
     wanted: Any,
     workspaces: tuple[RealArray, RealArray, RealArray, RealArray],
     transposes: tuple[ComplexArray, RealArray, RealArray],
@@ -182,48 +186,41 @@ def _add_gradients(
     d_right: RealArray,
 ) -> None:
     measured, a_modes, b_modes, nodes = layout
-    matrix, work, slope, d_row = workspaces
+    matrix, work, d_matrix, d_row = workspaces
     _, modes, photons = left.shape
     first_a, zero = matrix.shape[1] - len(a_modes), constant(0.0)
-    block = slope[:photons, : panels.shape[2]]
+    block = d_matrix[:photons, : panels.shape[2]]
     d_remaining, d_panels = d_row[measured:], d_right[:, measured:]
     left_t, panels_t, block_t = transposes
     for row in range(len(left)):
         u, u_t = left[row], left_t[row]
-        _clear(d_row)
+        clear(d_row)
         for panel in range(len(panels)):
             if not wanted[row, panel]:
                 continue
             v, d_v = panels[panel], d_right[panel]
             _fill(u, v, layout, matrix)
-            _clear(slope)
-            glynn.add_derivative(matrix, nodes, 0, runs, work, slope)
+            clear(d_matrix)
+            glynn.add_derivative(matrix, nodes, 0, runs, work, d_matrix)
             value = zero  # a permanent is linear in its first row
             for j in range(matrix.shape[1]):
-                value = multiply_add(load(matrix, 0, j), load(slope, 0, j), value)
-            factor = load(weights, row, panel) * conjugate(value)
+                value = multiply_add(load(matrix, 0, j), load(d_matrix, 0, j), value)
+            factor = load(d_moduli, row, panel) * conjugate(value)
             for i in range(matrix.shape[0]):
                 for j in range(matrix.shape[1]):
-                    store(slope, i, j, conjugate(factor * load(slope, i, j)))
+                    store(d_matrix, i, j, conjugate(factor * load(d_matrix, i, j)))
             # d_v += u @ block, and conj(d_u) += conj(v) @ block.T, on the remaining modes.
             product(u_t, block, d_panels[panel], 0, photons, True, False)
             product(panels_t[panel], block_t, d_remaining, 0, v.shape[1], True, True)
             for column in range(len(a_modes)):
                 for i in range(photons):
-                    add(d_row, a_modes[column], i, load(slope, i, first_a + column))
+                    add(d_row, a_modes[column], i, load(d_matrix, i, first_a + column))
             for index in range(len(b_modes)):
                 for j in range(v.shape[1]):
-                    add(d_v, b_modes[index], j, load(slope, photons + index, j))
+                    add(d_v, b_modes[index], j, load(d_matrix, photons + index, j))
         for mode in range(modes):
             for i in range(photons):
                 total = 0j
                 for lane in range(WIDTH):
                     total += complex(d_row[mode, i, 0, lane], -d_row[mode, i, 1, lane])
                 d_left[row, mode, i] = total
-
-
-@inner
-def _clear(matrix: RealArray) -> None:
-    for i in range(matrix.shape[0]):
-        for j in range(matrix.shape[1]):
-            store(matrix, i, j, constant(0.0))

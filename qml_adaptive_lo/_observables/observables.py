@@ -114,9 +114,7 @@ class Bins(Observable):
 
     def work(self, source: Source, count: int) -> Work:
         patterns = saturate(source.shape.dimension)
-        seconds = (
-            count * patterns * self.width * costs.SMALL_PRODUCT_TERM / 4
-        )  # one large, real product
+        seconds = count * patterns * self.width * costs.LARGE_PRODUCT_TERM
         return Work(seconds, 8 * patterns * (self.width + self.num_modes))
 
 

@@ -11,13 +11,11 @@ from .._engine import readout
 from .._engine.branches import Branches, BranchShape
 from .._engine.device import Device
 from .._engine.exact import StateRoute, state_builder
-from .._engine.routes import AMPLITUDE_FLOOR
+from .._engine.routes import AMPLITUDE_FLOOR, PRECISION
 from .._numerics import fock
 from .._numerics.states import StateBuilder
 from .._runtime.limits import Work, saturate
 from .._types import ComplexArray, IntArray, RealArray
-
-_PRECISION = 1e-9  # the rounding error that a normalised value may have
 
 
 class Values(NamedTuple):
@@ -105,7 +103,7 @@ class NoisyPatterns(Source):
 
     def values(self, branches: Branches) -> Values:
         raw, rounding = readout.output_probabilities(branches, self.device)
-        return Values(raw, raw.sum(axis=1), rounding / _PRECISION)
+        return Values(raw, raw.sum(axis=1), rounding / PRECISION)
 
     def vjp(self, branches: Branches, d_raw: RealArray) -> ComplexArray:
         return readout.output_probabilities_vjp(branches, self.device, d_raw)
@@ -143,13 +141,7 @@ class StateOneBody(_StateSource):
 
     @cached_property
     def _lowering(self) -> tuple[IntArray, RealArray]:
-        """For each pattern t of one photon fewer and each mode i: t + e_i, and sqrt(t_i + 1)."""
-        modes, photons = self.num_modes, self.shape.num_remaining
-        if not photons:
-            return np.zeros((0, modes), dtype=np.int64), np.zeros((0, modes))
-        starts, up, _ = fock.ladder(modes, photons)
-        parents = up[starts[photons - 1] :] - starts[photons]
-        return parents, np.sqrt(fock.basis(modes, photons - 1) + 1)
+        return fock.lowering(self.num_modes, self.shape.num_remaining)
 
 
 class PermanentOneBody(Source):
@@ -164,7 +156,7 @@ class PermanentOneBody(Source):
 
     def values(self, branches: Branches) -> Values:
         raw, rounding = readout.one_body(branches, self.device)
-        return Values(raw, _traces(raw), rounding / _PRECISION)
+        return Values(raw, _traces(raw), rounding / PRECISION)
 
     def vjp(self, branches: Branches, d_raw: ComplexArray) -> ComplexArray:
         return readout.one_body_vjp(branches, self.device, d_raw)

@@ -62,9 +62,9 @@ class Memo:
         """Forget everything."""
         self._entries = ()
 
-    def holds(self, value: object) -> bool:
-        """Say whether this very object may be handed out again."""
-        return any(entry.value is value for entry in self._entries)
+    def fits(self, num_bytes: float) -> bool:
+        """Say whether a value of this size might be kept, and so be handed out again."""
+        return num_bytes <= self._max_bytes
 
 
 def _equal(kept: np.ndarray, asked: np.ndarray) -> bool:

@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Versioned:

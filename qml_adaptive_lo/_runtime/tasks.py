@@ -87,7 +87,7 @@ def _cpu_count() -> int:
 def thread_count(n_jobs: int | None) -> int:
     """Resolve `n_jobs` as joblib does, except that None means this process's share of the cores."""
     if n_jobs is not None:
-        return n_jobs if n_jobs > 0 else max(1, _cpu_count() + 1 + n_jobs)
+        return int(n_jobs if n_jobs > 0 else max(1, _cpu_count() + 1 + n_jobs))
     # joblib and Dask tell each worker process its share through this variable.
     share = os.environ.get("OMP_NUM_THREADS", "")
     cores = min(int(share), _cpu_count()) if share.isdigit() else _cpu_count()

@@ -5,10 +5,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from .. import _costs as costs
-from .._checks import as_counts, as_integer, as_optional_integer, as_outcome, check_circuit_size
+from .._checks import (
+    as_counts,
+    as_flag,
+    as_integer,
+    as_optional_integer,
+    as_outcome,
+    check_circuit_size,
+)
 from .._runtime.limits import Work
 from .._types import Counts
 from .parameters import checked_outcome
@@ -96,9 +101,10 @@ class Architecture:
 
 def checked_sizes(given: dict[str, Any]) -> tuple[dict[str, Any], Architecture]:
     """Return the built-in map's own parameters, checked, and the architecture that they give."""
-    state, feed_forward = given["input_state"], given.get("feed_forward", True)
-    if not isinstance(feed_forward, bool | np.bool_):
-        raise ValueError(f"feed_forward must be True or False; got {feed_forward!r}.")
+    state, feed_forward = (
+        given["input_state"],
+        as_flag(given.get("feed_forward", True), "feed_forward"),
+    )
     params: dict[str, Any] = {
         "feature_dimension": as_integer(given["feature_dimension"], "feature_dimension", 1),
         "num_modes": as_optional_integer(given["num_modes"], "num_modes", 1),
@@ -108,7 +114,7 @@ def checked_sizes(given: dict[str, Any]) -> tuple[dict[str, Any], Architecture]:
         "reps": as_optional_integer(given["reps"], "reps", 1),
         "input_state": None if state is None else as_counts(state, "input_state"),
         "num_measurements": as_optional_integer(given["num_measurements"], "num_measurements"),
-        "feed_forward": bool(feed_forward),
+        "feed_forward": feed_forward,
     }
     return params, _architecture(params)
 

@@ -119,11 +119,11 @@ class Builder:
         def differentiate(row: int) -> None:
             point = np.concatenate([features[row], self._weights])
             centre = np.array([branches.columns[row] for branches in batch.branches])
-            slope = np.array([d[row] for d in d_columns])
+            d_row = np.array([d[row] for d in d_columns])
             for variable in wanted:
                 checkpoint()
                 change = self._difference(point, width, variable, batch.shapes, centre)
-                gradients[row, variable] = 2 * np.vdot(slope, change).real
+                gradients[row, variable] = 2 * np.vdot(d_row, change).real
 
         with counted("Differentiating circuits", differentiate, len(features)) as step:
             for row in range(len(features)):

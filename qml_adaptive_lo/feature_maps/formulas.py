@@ -78,13 +78,13 @@ class Products:
         for group in self._groups:
             for argument, slots in enumerate(group.slots):
                 if group.kinds[argument] == kind:
-                    slope = _evaluate(group, variables, argument)
-                    if not np.isfinite(slope).all():
+                    derivative = _evaluate(group, variables, argument)
+                    if not np.isfinite(derivative).all():
                         raise ValueError(
                             f"An angle has no finite derivative by a {kind.name.lower()} here, as "
                             "sqrt(x) has none at 0. Move the data or the weights off that point."
                         )
-                    yield slots, d_values[:, group.places] * slope
+                    yield slots, d_values[:, group.places] * derivative
 
 
 class Formulas:

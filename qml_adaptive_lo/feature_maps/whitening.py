@@ -25,7 +25,7 @@ from .architecture import Architecture
 from .layers import Layers
 from .wiring import wiring_of
 
-_WEAKEST = 0.01  # a direction that the state feels less than this is not amplified
+_WEAKEST = 0.01  # a direction that moves the state less than this is not amplified
 _STEP = 0.01
 _ITERATIONS = 6
 MOST_TERMS = 10**9  # about a second; fixed here so that retuning the planner changes no map
@@ -72,7 +72,7 @@ def _before_selection(rows: ComplexArray, input_state: Counts, start: RealArray)
 
         G_ab = Re sum_(i != j) t_i (t_j + 1) w_ai conj(w_bi) conj(w_aj) w_bj
 
-    Subspace iteration turns the random matrix `start` towards the phases that the state feels
+    Subspace iteration turns the random matrix `start` towards the phases that move the state
     most. Small phases then suffice, and the kernel stays round further from the centre.
     """
     counts, intensities = np.array(input_state), abs(rows) ** 2

@@ -17,8 +17,7 @@ from .._runtime.saving import Versioned
 from .._types import Gradients, RealArray
 from ..backends import get_backend
 from ..feature_maps import FeatureMap
-from ..feature_maps.base import checked_map
-from ..optics.noise import Noise
+from ..optics.noise import Noise, as_noise
 
 Objective = Callable[[RealArray], tuple[float, RealArray]]
 PullBack = Callable[[ArrayLike], Gradients]
@@ -108,12 +107,7 @@ class PhotonicKernel(Versioned, TrainableKernel, BaseEstimator):
     def set_params(self, **params: Any) -> Self:
         """Set parameters, nested ones too. If any is refused, none is changed."""
         trial = copy.copy(self)
-        # A nested change goes to a copy, since other kernels may share the object.
-        for owner in {name.partition("__")[0] for name in params if "__" in name}:
-            if owner in self.get_params(deep=False):
-                part = _with_parameters(owner, params.pop(owner, getattr(self, owner)))
-                setattr(trial, owner, copy.copy(part))
-        BaseEstimator.set_params(trial, **params)._check()
+        BaseEstimator.set_params(trial, **with_own_parts(self, params))._check()
         self.__dict__.update(trial.__dict__)
         return self
 
@@ -162,22 +156,39 @@ class PhotonicKernel(Versioned, TrainableKernel, BaseEstimator):
         return x, None if merge and np.array_equal(x, y) else y
 
 
-def checked_derivative(d_matrix: ArrayLike, shape: tuple[int, ...]) -> RealArray:
-    """Return a user's dL/dK as a clean array of K's shape."""
-    derivative = as_reals(d_matrix, "dL/dK")
+def checked_kernel(kernel: Any, name: str) -> PhotonicKernel:
+    """Refuse anything but one of this package's kernels."""
+    if not isinstance(kernel, PhotonicKernel):
+        raise ValueError(
+            f"{name} must be an AdaptiveLinearOpticsKernel or a ProjectedKernel; got "
+            f"{type(kernel).__name__}. Wrap a map as AdaptiveLinearOpticsKernel(feature_map=...)."
+        )
+    return kernel
+
+
+def checked_derivative(given: ArrayLike, shape: tuple[int, ...], of: str = "K") -> RealArray:
+    """Return a user's derivative of the loss by the array called `of`, which has this shape."""
+    derivative = as_reals(given, f"dL/d{of}")
     if derivative.shape != shape:
-        raise ValueError(f"dL/dK has shape {derivative.shape}. Give it K's shape, {shape}.")
+        raise ValueError(f"dL/d{of} has shape {derivative.shape}. Give it {of}'s shape, {shape}.")
     return derivative
 
 
-def _with_parameters(owner: str, value: Any) -> Any:
-    """Return the object whose parameters a name such as ``noise__g2`` reaches."""
-    if owner == "backend":
-        return get_backend(value)
-    if owner == "feature_map":
-        return checked_map(value)
-    if owner == "noise" and value is None:
-        return Noise()
-    if not hasattr(value, "set_params"):
-        raise ValueError(f"{owner}={value!r} has no parameters of its own. Set {owner} itself.")
-    return value
+def with_own_parts(estimator: BaseEstimator, params: dict[str, Any]) -> dict[str, Any]:
+    """Add to `params` a copy of each object that a nested name such as ``noise__g2`` changes.
+
+    Other estimators may share the original. With no `noise`, the one in force is the map's own.
+    """
+    own = estimator.get_params(deep=False)
+    values, copies = {**own, **params}, {}
+    for owner in {name.partition("__")[0] for name in params if "__" in name} & own.keys():
+        part = values[owner]
+        if owner == "backend":
+            part = get_backend(part)
+        elif owner == "noise":
+            part = getattr(values["feature_map"], "noise", None) if part is None else part
+            part = part if isinstance(part, Noise) else as_noise(part) or Noise()
+        if not hasattr(part, "set_params"):
+            raise ValueError(f"{owner}={part!r} has no parameters of its own. Set {owner} too.")
+        copies[owner] = copy.copy(part)
+    return {**params, **copies}

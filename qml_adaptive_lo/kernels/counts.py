@@ -6,15 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, stdtrit
 
-from .._checks import as_reals
+from .._checks import as_flag, as_reals
+from .._engine.counting import binomial_rate, entry_errors
 from .._engine.routes import Estimate
 from .._runtime.limits import check_eigenproblem
 from .._types import RealArray
 from .repair import repair_psd
 from .usefulness import warn_if_uninformative
 
-# Agresti and Coull's (1998) added hits and misses: a count of zero must not claim certainty.
-_ADDED_COUNTS = 2
 # Two parts may be the two directions of one pair, whose difference is not chance.
 _FEWEST_PARTS_FOR_SPREAD = 3
 # If both triangles were measured, the chance that one gets this many hits and the other none is
@@ -67,11 +66,10 @@ def kernel_from_counts(
     >>> kernel_from_counts([[100, 300]], 1e4, rows=([400], 1e4), columns=([400, 900], 1e4)).value
     array([[0.25, 0.5 ]])
     """
-    if not isinstance(enforce_psd, bool | np.bool_):
-        raise ValueError(f"enforce_psd must be True or False; got {enforce_psd!r}.")
+    repair = as_flag(enforce_psd, "enforce_psd")
     counted, fired = _as_counts(hits, runs, "hits", "runs", ndim=2)
     if rows is None and columns is None:
-        return _training_matrix(counted, fired, bool(enforce_psd))
+        return _training_matrix(counted, fired, repair)
     _check_measured(fired)
     left = _own_rates(rows, "rows", counted.shape[1])
     right = _own_rates(columns, "columns", counted.shape[2])
@@ -91,7 +89,7 @@ def hit_rates(hits: RealArray, runs: RealArray) -> Estimate:
     weights = np.divide(1.0, runs, out=np.zeros_like(runs), where=measured)
     rates = hits * weights
     mean = rates.sum(axis=0) / parts
-    smoothed = (hits.sum(axis=0) + _ADDED_COUNTS) / (total + 2 * _ADDED_COUNTS)
+    smoothed = binomial_rate(hits.sum(axis=0), total)
     error = np.sqrt(smoothed * (1 - smoothed) * weights.sum(axis=0)) / parts
     if len(hits) >= _FEWEST_PARTS_FOR_SPREAD:
         freedom = np.maximum(parts - 1, 1)
@@ -129,9 +127,7 @@ def _training_matrix(hits: RealArray, runs: RealArray, repair: bool) -> Estimate
 def _normalised(pairs: Estimate, left: Estimate, right: Estimate) -> tuple[RealArray, RealArray]:
     """Divide by the two rows' own rates, and propagate all three errors to first order."""
     scale = np.sqrt(np.outer(left.value, right.value))
-    own_variance = np.add.outer(*((own.error / (2 * own.value)) ** 2 for own in (left, right)))
-    error = np.sqrt(pairs.error**2 + pairs.value**2 * own_variance)
-    return np.minimum(pairs.value / scale, 1.0), error / scale
+    return np.minimum(pairs.value / scale, 1.0), entry_errors(pairs, left, right)
 
 
 def _own_rates(counts: Any, name: str, size: int) -> Estimate:

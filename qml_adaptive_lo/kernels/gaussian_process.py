@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from sklearn.gaussian_process.kernels import Hyperparameter, Kernel
 
 from .._checks import as_reals
+from .._engine.routes import DrawnSeed
 from .._seeds import resolve_seed
 from .._types import RealArray
 from ..feature_maps.compiled import CompiledFeatureMap
-from .base import PhotonicKernel
-from .losses import checked_kernel
+from .base import PhotonicKernel, checked_kernel
 from .stretching import bandwidth_derivatives
 from .usefulness import quietly
 
@@ -101,7 +101,7 @@ class GaussianProcessKernel(Kernel):
         if getattr(kernel, "seed", 0) is None and not _has_gradients(kernel):
             # The search for the other hyperparameters needs the same estimate each time.
             self._seed = resolve_seed(self._seed)
-            kernel.set_params(seed=self._seed)
+            kernel.set_params(seed=DrawnSeed(self._seed))
         if Y is not None:
             if eval_gradient:
                 raise ValueError("eval_gradient=True needs Y=None, as for scikit-learn's kernels.")

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _costs as costs
-from .._checks import as_n_jobs, as_optional_integer, as_shots
+from .._checks import as_flag, as_n_jobs, as_optional_integer, as_shots
 from .._engine.adjoint import gram_vjp
-from .._engine.branches import Shapes
+from .._engine.branches import merged
 from .._engine.gram import Gram, gram_matrix
 from .._engine.plan import Plan, make_plan
 from .._engine.routes import DrawnSeed, Estimate, Route, seeded_rng
@@ -244,7 +244,7 @@ class AdaptiveLinearOpticsKernel(PhotonicKernel):
         if backward:
             routes = differentiable_routes(routes, self.backend, self.shots)
         shapes = [feature_map.shapes(rows, _NAMES[i], noise) for i, rows in enumerate(sides)]
-        both = shapes[0] if len(sides) == 1 else _merged(*shapes)  # the map is set up only once
+        both = shapes[0] if len(sides) == 1 else merged(shapes)  # the map is set up only once
         if noise is not None and both and not callable(feature_map.outcome):
             photons = max(s.num_photons + s.num_detected for each in both for s in each)
             noise.check_sources(photons, "the kernel, with the photons that Algorithm 1 injects,")
@@ -285,8 +285,9 @@ class AdaptiveLinearOpticsKernel(PhotonicKernel):
         """Return the routes on offer. The parameters may have been set by hand, so are checked."""
         as_n_jobs(self.n_jobs)
         shots, seed = as_shots(self.shots), as_optional_integer(self.seed, "seed")
-        if not isinstance(self.enforce_psd, bool | np.bool_):
-            raise ValueError(f"enforce_psd must be True or False; got {self.enforce_psd!r}.")
+        as_flag(self.enforce_psd, "enforce_psd")
+        if isinstance(self.seed, DrawnSeed):  # a Gaussian process drew it, so it stays marked
+            seed = self.seed
         every = self.feature_map.outcome == "all"
         routes = offered_routes(
             self.backend, noise, shots, _UNDRAWN if seed is None else seed, every
@@ -299,7 +300,3 @@ class AdaptiveLinearOpticsKernel(PhotonicKernel):
 
 def _sides(x: RealArray, y: RealArray | None) -> list[RealArray]:
     return [x] if y is None else [x, y]
-
-
-def _merged(left: Shapes, right: Shapes) -> Shapes:
-    return {shapes: left.get(shapes, 0) + right.get(shapes, 0) for shapes in left | right}

@@ -17,7 +17,7 @@ from .._runtime.limits import Work, eigenproblem
 from .._seeds import resolve_seed
 from .._types import RealArray
 from . import objectives
-from .base import PhotonicKernel
+from .base import PhotonicKernel, checked_kernel
 from .usefulness import quietly
 
 Kernel = TypeVar("Kernel", bound=PhotonicKernel)
@@ -230,16 +230,6 @@ class MarginalLikelihoodLoss(DifferentiableLoss):
         fit = objectives.fit_gaussian(targets, kernel.evaluate(rows))
         standardized = kernel.evaluate(held_out[0], rows) @ fit.coefficients
         return float(r2_score(held_out[1], targets.mean() + targets.std() * standardized))
-
-
-def checked_kernel(kernel: Any, name: str) -> PhotonicKernel:
-    """Refuse anything but one of this package's kernels."""
-    if not isinstance(kernel, PhotonicKernel):
-        raise ValueError(
-            f"{name} must be an AdaptiveLinearOpticsKernel or a ProjectedKernel; "
-            f"got {type(kernel).__name__}."
-        )
-    return kernel
 
 
 def with_values(kernel: Kernel, parameter_values: ArrayLike) -> Kernel:

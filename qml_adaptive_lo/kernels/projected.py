@@ -1,13 +1,14 @@
 """Kernels between the one-body matrices of the conditional states."""
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _costs as costs
-from .._checks import as_n_jobs, as_optional_integer, as_positive, as_shots
-from .._engine.branches import Shapes
+from .._checks import as_flag, as_n_jobs, as_optional_integer, as_positive, as_shots
+from .._engine.branches import Shapes, merged
 from .._observables.measurement import Measurement, check_differentiable, final_sizes
 from .._observables.observables import OneBody
 from .._runtime.limits import Work, eigenproblem
@@ -154,9 +155,12 @@ class ProjectedKernel(PhotonicKernel):
         """Estimate the whole call. Nothing is built, and nothing is refused for its size."""
         feature_map, noise = self.feature_map, self.feature_map.noise_in_force(self.noise)
         shapes = [feature_map.shapes(rows, _NAMES[i], noise) for i, rows in enumerate(sides)]
-        both = {key: sum(side.get(key, 0) for side in shapes) for side in shapes for key in side}
+        both = merged(shapes)
         sizes, shots = final_sizes(feature_map, both), as_shots(self.shots)
-        measurement = Measurement(feature_map, "one_body", *sizes, noise, shots)
+        # A pull-back runs later, on the map as it is now.
+        measurement = Measurement(
+            copy.copy(feature_map) if backward else feature_map, "one_body", *sizes, noise, shots
+        )
         layout, photons = OneBody(sizes[0]), max(each[0].num_photons for each in both)
         metric: Metric
         if self.metric == "gaussian":
@@ -198,8 +202,7 @@ class ProjectedKernel(PhotonicKernel):
             raise ValueError(f"metric must be one of {_METRICS}; got {self.metric!r}.")
         if self.gamma is not None:
             as_positive(self.gamma, "gamma")
-        if not isinstance(self.enforce_psd, bool | np.bool_):
-            raise ValueError(f"enforce_psd must be True or False; got {self.enforce_psd!r}.")
+        as_flag(self.enforce_psd, "enforce_psd")
         as_shots(self.shots)
         as_optional_integer(self.seed, "seed")
         as_n_jobs(self.n_jobs)

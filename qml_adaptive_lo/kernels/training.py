@@ -13,15 +13,8 @@ from .._numerics.adam import adam
 from .._runtime.limits import Work
 from .._runtime.tasks import counted
 from .._types import RealArray
-from .base import PhotonicKernel
-from .losses import (
-    DifferentiableLoss,
-    Kernel,
-    MarginalLikelihoodLoss,
-    SVMLoss,
-    checked_kernel,
-    with_values,
-)
+from .base import PhotonicKernel, checked_kernel
+from .losses import DifferentiableLoss, Kernel, MarginalLikelihoodLoss, SVMLoss, with_values
 from .objectives import encode_labels
 from .usefulness import quietly
 from .validation import EarlyStopping, Validation, checked_validation

@@ -8,7 +8,7 @@ from typing import Any, Self
 from sklearn.base import BaseEstimator
 
 from .._runtime.saving import Versioned
-from ..optics.noise import Noise
+from ..kernels.base import with_own_parts
 
 
 class PhotonicEstimator(Versioned, BaseEstimator):
@@ -16,14 +16,8 @@ class PhotonicEstimator(Versioned, BaseEstimator):
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters, nested ones too. A name such as ``noise__g2`` changes a copy."""
-        own = self.get_params(deep=False)
-        for owner in {name.partition("__")[0] for name in params if "__" in name} & own.keys():
-            part = params.get(owner, own[owner])
-            params[owner] = Noise() if owner == "noise" and part is None else copy.copy(part)
-            if not hasattr(params[owner], "set_params"):
-                raise ValueError(f"{owner}={part!r} has no parameters of its own. Set {owner} too.")
         with self._fitting() as trial:
-            BaseEstimator.set_params(trial, **params)
+            BaseEstimator.set_params(trial, **with_own_parts(self, params))
         return self
 
     def __sklearn_tags__(self) -> Any:

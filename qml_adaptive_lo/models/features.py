@@ -22,6 +22,7 @@ from ..feature_maps import FeatureMap
 from ..feature_maps.adaptive import map_for_data
 from ..feature_maps.base import checked_map
 from ..feature_maps.compiled import CompiledFeatureMap
+from ..kernels.base import checked_derivative
 from ..optics.noise import Noise
 from .base import PhotonicEstimator, check_input_features
 from .inputs import estimator_rows
@@ -177,9 +178,7 @@ class AdaptiveLinearOpticsFeatures(TransformerMixin, PhotonicEstimator):
             values, pull = measurement.vjp(rows, "X", by_rows=by_rows, by_weights=by_weights)
 
         def pull_back(d_values: ArrayLike) -> Gradients:
-            derivative = as_reals(d_values, "dL/dF")
-            if derivative.shape != values.shape:
-                raise ValueError(f"dL/dF has shape {derivative.shape}. Give it {values.shape}.")
+            derivative = checked_derivative(d_values, values.shape, "F")
             with job("Gradient", work.seconds - forward_seconds, n_jobs):
                 return pull(derivative)
 

@@ -22,9 +22,8 @@ def estimator_rows(
     With `reset`, as in ``fit``, the estimator records the number and the names of the features.
     Sparse data is made dense, so the estimator should set the tag ``input_tags.sparse``.
     """
-    if named := bool(
-        column_names(X)
-    ):  # first, since pandas fills a column that is missing with NaN
+    # The names come first, since pandas fills a column that is missing with NaN.
+    if named := bool(column_names(X)):
         validate_data(estimator, X, reset=reset, skip_check_array=True)
     rows = as_reals(X, "X")
     if rows.ndim != 2 or not rows.size:

@@ -17,7 +17,7 @@ from .._seeds import resolve_seed
 from .._types import RealArray
 from ..feature_maps.adaptive import map_for_data
 from ..kernels import AdaptiveLinearOpticsKernel
-from ..kernels.base import PhotonicKernel
+from ..kernels.base import PhotonicKernel, checked_kernel
 from .base import PhotonicEstimator
 from .inputs import estimator_rows
 
@@ -71,11 +71,8 @@ class AdaptiveLinearOpticsNystroem(
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
         """Choose the landmarks. If that fails, an earlier fit is kept."""
-        if not isinstance(self.kernel, PhotonicKernel | None):
-            raise ValueError(
-                "kernel must be an AdaptiveLinearOpticsKernel or a ProjectedKernel; "
-                f"got {self.kernel!r}."
-            )
+        if self.kernel is not None:
+            checked_kernel(self.kernel, "kernel")
         with self._fitting() as trial:
             given = None if self.kernel is None else self.kernel.feature_map
             rows = estimator_rows(trial, X, given, reset=True)

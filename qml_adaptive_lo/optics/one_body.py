@@ -2,13 +2,12 @@
 
 import math
 
-import numpy as np
-
 from .. import _costs as costs
 from .._engine import readout
 from .._engine.branches import Branches, BranchShape
 from .._engine.exact import StateRoute
 from .._engine.prepare import RareOutcomeError, reliable_states
+from .._engine.routes import PRECISION
 from .._numerics import fock
 from .._numerics.lanes import WIDTH
 from .._runtime.limits import Work, saturate
@@ -16,8 +15,6 @@ from .._runtime.tasks import job
 from .._types import ComplexArray
 from .noise import Noise
 from .stages import StagedCircuit, alone
-
-_PRECISION = 1e-9
 
 
 def one_body_matrix(
@@ -43,14 +40,14 @@ def one_body_matrix(
         return _from_state(branch)
     with job("One-body matrix", work.seconds):
         (matrix,), (rounding,) = readout.one_body(branch, device)
-    if (trace := matrix.trace().real) > rounding / _PRECISION:
+    if (trace := matrix.trace().real) > rounding / PRECISION:
         return matrix / trace
     if by_state.allowed:
         return _from_state(branch)
     raise RareOutcomeError(
         f"The outcome {shape.outcome} is impossible, or too rare for a reliable one-body matrix: "
         f"Pr[p] times the photons left is {max(trace, 0.0):.3g}, and more than "
-        f"{rounding / _PRECISION:.3g} is needed. Choose a likelier outcome."
+        f"{rounding / PRECISION:.3g} is needed. Choose a likelier outcome."
     )
 
 
@@ -66,12 +63,8 @@ def _state_work(shape: BranchShape) -> Work:
 def _from_state(branch: Branches) -> ComplexArray:
     """Return the inner products of the vectors a_i psi."""
     (state,) = reliable_states(alone(branch), "this circuit").branches[0].prepared
-    modes, photons = (
-        branch.shape.num_modes - branch.shape.num_measurements,
-        branch.shape.num_remaining,
-    )
-    starts, up, _ = fock.ladder(modes, photons)
-    raised = up[starts[photons - 1] :] - starts[photons]
-    lowered = state[raised] * np.sqrt(fock.basis(modes, photons - 1) + 1)
+    shape = branch.shape
+    parents, factors = fock.lowering(shape.num_modes - shape.num_measurements, shape.num_remaining)
+    lowered = factors * state[parents]
     matrix = lowered.T @ lowered.conj()
     return matrix / matrix.trace().real

@@ -9,6 +9,7 @@ import numpy as np
 from .. import _costs as costs
 from .._engine.branches import Branches, BranchShape
 from .._engine.exact import MOST_PHOTONS, PermanentRoute, StateRoute
+from .._engine.routes import PRECISION
 from .._numerics import fock
 from .._numerics.lanes import WIDTH
 from .._numerics.moments import moment_probabilities, one_mode_probability
@@ -18,7 +19,6 @@ from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, IntArray, RealArray
 
 _TOLERANCE = 1e-11  # the rounding error that a probability may have
-_FLOOR_PRECISION = 1e-9  # a route's floor is its rounding error divided by this
 _STATE_BYTES = 2**24  # the states that are held at a time
 _DECIMAL_DOUBLING = 300  # the photons whose digits double that last time
 
@@ -79,7 +79,7 @@ def _by_states(branches: Branches) -> RealArray:
 
 def _by_lemma(branches: Branches) -> RealArray | None:
     route = PermanentRoute()
-    if route.probability_floor(branches).max() > _TOLERANCE / _FLOOR_PRECISION:
+    if route.probability_floor(branches).max() > _TOLERANCE / PRECISION:
         return None
     prepared = Branches(branches.shape, branches.columns, route.prepare(branches))
     return np.sqrt(route.aligned_overlaps(prepared, prepared))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from helpers import assert_close, kernel_of, rows, small_map
 
+from qml_adaptive_lo import AdaptiveLinearOpticsKernel, ProjectedKernel
 from qml_adaptive_lo._engine import plan
 from qml_adaptive_lo.backends import NativeBackend
 from qml_adaptive_lo.testing import reference
@@ -70,8 +71,9 @@ def test_equal_tables_keep_their_own_gradients():
     assert_close(two.weights, one.weights)
 
 
-def test_the_pull_back_ignores_later_changes_and_can_be_repeated():
-    kernel, x, d_matrix = kernel_of(), rows(5), rows(5, 5, seed=1)
+@pytest.mark.parametrize("kind", [AdaptiveLinearOpticsKernel, ProjectedKernel])
+def test_the_pull_back_ignores_later_changes_and_can_be_repeated(kind):
+    kernel, x, d_matrix = kind(feature_map=small_map()), rows(5), rows(5, 5, seed=1)
     pull_back = kernel.vjp(x)[1]
     first = pull_back(d_matrix)
     x += 1.0

@@ -9,11 +9,16 @@ from qiskit_machine_learning.algorithms import QSVC
 from qiskit_machine_learning.utils import algorithm_globals
 from sklearn.model_selection import GridSearchCV
 
-from qml_adaptive_lo import AdaptiveInterferometer, CustomFeatureMap, beam_splitter
+from qml_adaptive_lo import (
+    AdaptiveInterferometer,
+    CustomFeatureMap,
+    GaussianProcessKernel,
+    beam_splitter,
+)
 from qml_adaptive_lo._engine import gram
 from qml_adaptive_lo._engine.exact import StateRoute
 from qml_adaptive_lo._runtime.memo import row_cache
-from qml_adaptive_lo.backends import Backend, Cost, Estimate
+from qml_adaptive_lo.backends import Backend, Cost, DrawnSeed, Estimate
 
 
 class Offering(Backend):
@@ -108,3 +113,16 @@ def test_qiskits_global_seed_makes_runs_repeat(options):
         algorithm_globals.random_seed = None
     assert_close(first, second, atol=0)
     assert (first[0] != first[1]).any()
+
+
+def test_a_gaussian_process_marks_the_seed_that_it_draws():
+    """A processor files its counts under a seed that the user chose, and not under a drawn one."""
+    seeds = []
+
+    class Recording(Offering):
+        def routes(self, shots, seed):
+            seeds.append(seed)
+            return super().routes(shots, seed)
+
+    GaussianProcessKernel(kernel_of(backend=Recording(Estimating())))(rows(3))
+    assert seeds[-1] and all(isinstance(seed, DrawnSeed) for seed in seeds)

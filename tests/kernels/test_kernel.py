@@ -11,8 +11,9 @@ from qiskit.circuit.library import z_feature_map
 from scipy import sparse
 from sklearn.base import clone
 
-from qml_adaptive_lo import TooLargeError, settings
+from qml_adaptive_lo import AdaptiveLinearOpticsFeatures, Noise, TooLargeError, settings
 from qml_adaptive_lo.backends import NativeBackend
+from qml_adaptive_lo.feature_maps import FeatureMap
 from qml_adaptive_lo.testing import CASES, reference
 
 X = np.array([[0.0, 1.0], [2.0, -1.0], [1.0, 1.0]])
@@ -196,3 +197,13 @@ def test_the_limits_can_be_moved():
     with settings(max_bytes=1000), pytest.raises(TooLargeError, match=r"would take about .* GiB"):
         kernel_of().evaluate(rows(50))
     assert kernel_of().evaluate(rows(50)).shape == (50, 50)
+
+
+@pytest.mark.parametrize("kind", [kernel_of, AdaptiveLinearOpticsFeatures])
+def test_one_setting_of_the_noise_keeps_the_rest_of_the_maps_own(kind):
+    class OnADevice(FeatureMap):
+        feature_dimension, noise = 2, Noise(indistinguishability=0.8)
+
+    changed = kind(OnADevice()).set_params(noise__g2=0.01)
+    assert changed.noise == Noise(indistinguishability=0.8, g2=0.01)
+    assert OnADevice.noise == Noise(indistinguishability=0.8)

@@ -1,14 +1,12 @@
 """Noisy probabilities, one-body matrices and samples, against brute force and closed forms."""
 
-import _thread
 import itertools
-import threading
 
 import numpy as np
 import pytest
 from devices import DEVICES, gram, noises
 from example_maps import KINDS
-from helpers import assert_close, layouts
+from helpers import assert_close, ctrl_c_after, layouts
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chisquare
@@ -231,6 +229,5 @@ def test_work_past_the_limits_is_refused_before_any_stage_is_built(call):
 def test_ctrl_c_stops_one_long_noisy_sum():
     CIRCUIT.outcome_probability((1,), Noise(g2=0.1))  # compiled, so that the sum is what stops
     circuit = random_circuit((1,) * 16, (), 0, [0.3])  # minutes of work
-    threading.Timer(0.5, _thread.interrupt_main).start()
-    with pytest.raises(KeyboardInterrupt):
+    with ctrl_c_after(0.5):
         circuit.probability((1,) * 16, Noise(g2=0.1, transmittance=0.1, detectors="threshold"))

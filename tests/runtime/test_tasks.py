@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from helpers import assert_close, kernel_of, rows, run_python, small_map
+from helpers import assert_close, ctrl_c_after, kernel_of, rows, run_python, small_map
 from joblib import Parallel, cpu_count, delayed
 from threadpoolctl import threadpool_info
 
@@ -43,9 +43,9 @@ class Watched(Backend):
         return [Route()]
 
 
-@pytest.mark.parametrize("n_jobs", [1, 3])
+@pytest.mark.parametrize("n_jobs", [1, 3, 2.0])
 def test_n_jobs_is_respected(n_jobs):
-    threads, meeting = set(), threading.Barrier(n_jobs)
+    threads, meeting = set(), threading.Barrier(int(n_jobs))
 
     def watch():
         if threading.get_ident() not in threads:
@@ -146,8 +146,7 @@ def test_an_error_in_another_thread_reaches_the_caller_and_stops_its_task():
 
 def test_ctrl_c_stops_one_long_permanent():
     kernel = kernel_of(small_map(num_modes=32, num_photons=30), n_jobs=2)  # minutes of work
-    threading.Timer(1.0, _thread.interrupt_main).start()
-    with pytest.raises(KeyboardInterrupt):
+    with ctrl_c_after(1.0):
         kernel.evaluate(rows(9))
 
 
