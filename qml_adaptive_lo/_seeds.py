@@ -1,9 +1,8 @@
-"""Where ``seed=None`` gets its randomness. This module imports Qiskit, so the optics avoid it."""
+"""Where ``seed=None`` gets its randomness."""
 
 import secrets
+import sys
 from typing import Any
-
-from qiskit_machine_learning.utils import algorithm_globals
 
 from ._checks import as_integer
 
@@ -19,7 +18,9 @@ def resolve_seed(seed: Any) -> int:
     """
     if seed is not None:
         return as_integer(seed, "seed")
-    if algorithm_globals.random_seed is None:
+    # The optics do not import Qiskit, and until something has, nobody can have set its seed.
+    utils = sys.modules.get("qiskit_machine_learning.utils")
+    if utils is None or utils.algorithm_globals.random_seed is None:
         # Even unseeded, Qiskit keeps one generator, whose state forked workers would share.
         return secrets.randbits(_SEED_BITS)
-    return int(algorithm_globals.random.integers(2**_SEED_BITS))
+    return int(utils.algorithm_globals.random.integers(2**_SEED_BITS))

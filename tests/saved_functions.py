@@ -20,3 +20,7 @@ def build(x):
 
 def parity(counts):
     return counts[0] % 2
+
+
+def build_with_weights(x, weights):
+    return build(x * weights["gain"] + weights["shift"])

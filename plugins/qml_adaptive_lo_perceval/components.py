@@ -53,17 +53,21 @@ def write_constant(builder: CircuitBuilder, circuit: Any, first_mode: int) -> No
         )
 
 
+def narrow_bounds(circuit: Any) -> dict[str, tuple[float, float]]:
+    """Return the bounds of the variable parameters that are not a whole turn of a phase."""
+    bounds = {p.name: p.bounds for _, component in circuit for p in component.get_parameters()}
+    return {
+        name: (low, high)
+        for name, (low, high) in bounds.items()
+        if low is not None and high is not None and high - low < 2 * math.pi
+    }
+
+
 def starting_values(circuit: Any) -> dict[str, float]:
     """Return the values that variable parameters hold, or the middle of narrow bounds."""
-    values = {}
-    for _, component in circuit:
-        for parameter in component.get_parameters():
-            low, high = parameter.bounds
-            if parameter.defined:
-                values[parameter.name] = float(parameter)
-            elif low is not None and high is not None and (low > 0 or high < 2 * math.pi):
-                values[parameter.name] = (low + high) / 2  # a random phase could fall outside
-    return values
+    middles = {name: (low + high) / 2 for name, (low, high) in narrow_bounds(circuit).items()}
+    parameters = (p for _, component in circuit for p in component.get_parameters())
+    return middles | {p.name: float(p) for p in parameters if p.defined}
 
 
 def _write_beam_splitter(builder: CircuitBuilder, splitter: Any, modes: Sequence[int]) -> None:

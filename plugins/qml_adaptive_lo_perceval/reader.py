@@ -10,7 +10,7 @@ from qml_adaptive_lo.feature_maps.circuit import Circuit, CircuitBuilder
 from qml_adaptive_lo.optics import Noise
 from qml_adaptive_lo.optics.foreign import photon_counts
 
-from .components import starting_values, write_circuit, write_constant
+from .components import narrow_bounds, starting_values, write_circuit, write_constant
 from .feed_forward import Part, Schedule, unroll
 
 _EQUALITY = re.compile(r"\[(\d+)\] == (\d+)")
@@ -21,7 +21,7 @@ def read(source: Any) -> Circuit:
     experiment, noise_model = _experiment(source)
     schedule, heralds = unroll(experiment), _heralds(experiment)
     builder = CircuitBuilder(experiment.circuit_size)
-    start = {}
+    start, bounds = {}, {}
     for level, parts in enumerate(schedule.stages):
         if level:
             mode = schedule.measured_modes[level - 1]
@@ -30,6 +30,7 @@ def read(source: Any) -> Circuit:
             _write(builder, part)
             if not part.is_constant:
                 start.update(starting_values(part.circuit))
+                bounds.update(narrow_bounds(part.circuit))
     for mode in _last_measurements(schedule, heralds, experiment.circuit_size):
         builder.measure(mode, select=heralds.get(mode))
     return builder.finish(
@@ -37,6 +38,7 @@ def read(source: Any) -> Circuit:
         ancillas=experiment.in_heralds,
         noise=_noise(noise_model, schedule, experiment.circuit_size),
         start=start,
+        bounds=bounds,
     )
 
 

@@ -58,6 +58,7 @@ def read_counts(
 
     It needs no processor. The first axis of each array lists a pair's directions, its draws of the
     phase noise, and the seeds that it was measured with. A pair that is missing has no runs.
+    To keep the seeds of a drifting device apart, give each its own file.
 
     Parameters
     ----------

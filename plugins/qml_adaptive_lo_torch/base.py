@@ -30,6 +30,8 @@ class PhotonicModule(torch.nn.Module):
         The weights that are not frozen. It starts as float64, so that no digit is lost.
     frozen_weight : Tensor
         The others: a buffer, which `state_dict` saves and no optimiser sees.
+    trainable : Tensor
+        Which of the map's weights are which, so that loading cannot mix them up.
     """
 
     def __init__(self, feature_map: FeatureMap) -> None:
@@ -38,6 +40,7 @@ class PhotonicModule(torch.nn.Module):
         values, free = torch.tensor(feature_map.weight_values), torch.tensor(self._trainable)
         self.weight = torch.nn.Parameter(values[free], requires_grad=bool(free.any()))
         self.register_buffer("frozen_weight", values[~free])
+        self.register_buffer("trainable", free)
 
     @property
     def weight_names(self) -> list[str]:
@@ -56,6 +59,17 @@ class PhotonicModule(torch.nn.Module):
     def extra_repr(self) -> str:
         """Describe the module's size."""
         return f"in_features={self._feature_map.feature_dimension}, weights={len(self.weight)}"
+
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        saved = state_dict.get(f"{prefix}trainable")
+        if saved is not None and saved.tolist() != self._trainable.tolist():
+            raise RuntimeError(
+                f"{prefix}weight was saved from a map with other weights, or others frozen. Build "
+                "this module from the same map, with the same frozen=."
+            )
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def _wanted(self, *inputs: Any) -> tuple[bool, bool]:
         """Say whether autograd will ask for derivatives by the inputs, and by the weights."""

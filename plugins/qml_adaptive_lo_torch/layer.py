@@ -28,6 +28,9 @@ class TorchLayer(PhotonicModule):
     observable : {"probabilities", "photon_numbers", "one_body"}
     noise, shots, seed, n_jobs
         As for `AdaptiveLinearOpticsFeatures`. Gradients need ``shots=None``.
+    example_rows : array or Tensor of shape (rows, in_features), optional
+        Rows whose circuits set the width of the output. By default one row of zeros, which serves
+        unless a `build` function refuses it or gives other rows more photons.
 
     Attributes
     ----------
@@ -54,14 +57,19 @@ class TorchLayer(PhotonicModule):
         shots: int | None = None,
         seed: int | None = None,
         n_jobs: int | None = None,
+        example_rows: Any = None,
     ) -> None:
         super().__init__(copy.copy(checked_map(feature_map)))
         features = AdaptiveLinearOpticsFeatures(
             feature_map, observable, noise=copy.copy(noise), shots=shots, seed=seed, n_jobs=n_jobs
         )
         self.in_features = feature_map.feature_dimension
-        # Fitting only finds the size of the circuit, for which any row serves.
-        self._features = features.fit(np.zeros((1, self.in_features)))
+        rows = np.zeros((1, self.in_features)) if example_rows is None else for_engine(example_rows)
+        try:
+            self._features = features.fit(rows)
+        except ValueError as error:
+            error.add_note("TorchLayer sizes itself on example_rows, by default a row of zeros.")
+            raise
         features.set_output(transform="default")  # arrays, whatever scikit-learn's global setting
 
     @cached_property
@@ -92,7 +100,7 @@ class TorchLayer(PhotonicModule):
             table = self.forward(x.reshape(math.prod(leading), x.shape[-1]))
             return table.reshape(*leading, table.shape[1])
         if torch.is_tensor(x) and x.shape == (0, self.in_features):  # which scikit-learn refuses
-            return x[:, :1].expand(0, self.out_features)
+            return (x[:, :1] + self.weight.sum()).expand(0, self.out_features)
         features = copy.copy(self._features)
         features.feature_map_ = self.to_feature_map()
         by_rows, by_weights = self._wanted(x)

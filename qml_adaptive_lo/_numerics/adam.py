@@ -17,12 +17,14 @@ def adam(
     start: RealArray,
     steps: int,
     rate: float,
+    bounds: RealArray,
     stop: Callable[[RealArray], bool] | None = None,
 ) -> tuple[RealArray, list[float]]:
     """Minimise a `function` that returns its value and its gradient.
 
-    The size of a step falls linearly from `rate` to zero. `stop` sees the point after each step,
-    and ends the descent by returning True. Returns the last point, and the value before each step.
+    The size of a step falls linearly from `rate` to zero. The point is kept between the two rows
+    of `bounds`. `stop` sees it after each step, and ends the descent by returning True.
+    Returns the last point, and the value before each step.
     """
     point, history = start.copy(), []
     mean, square = np.zeros_like(point), np.zeros_like(point)
@@ -34,7 +36,7 @@ def adam(
         # Both averages start at zero, which the divisions make up for.
         divisor = np.sqrt(square / (1 - _SQUARE_DECAY**step)) + _LEAST_DIVISOR
         direction = mean / (1 - _MEAN_DECAY**step) / divisor
-        point = point - rate * (1 - (step - 1) / steps) * direction
+        point = np.clip(point - rate * (1 - (step - 1) / steps) * direction, *bounds)
         if stop is not None and stop(point):
             break
     return point, history

@@ -31,7 +31,7 @@ class Backend(BaseEstimator, ABC):
         """Return the routes for the kernel's `noise`, which is a `Noise` that is not ideal."""
         raise ValueError(
             f"{type(self).__name__} cannot simulate noise={noise!r}. "
-            'Use backend="native", or leave the noise out.'
+            'Use backend="native", or pass noise=Noise(), which also sets aside a map\'s own noise.'
         )
 
 

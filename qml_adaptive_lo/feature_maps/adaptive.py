@@ -20,7 +20,7 @@ from .circuit import Circuit
 from .compiled import CompiledFeatureMap
 from .layers import LayerAngles, Layers
 from .layout import Layout
-from .parameters import varying_features
+from .parameters import standardized_for
 from .weights import Weights, read_only
 from .whitening import MOST_TERMS, fit_encoding, fitting_work, overlap_terms
 
@@ -226,9 +226,11 @@ class AdaptiveLinearOpticsFeatureMap(CompiledFeatureMap):
         return listed
 
 
-def map_for_data(rows: RealArray, least_modes: int = 0) -> FeatureMap:
+def map_for_data(
+    rows: RealArray, least_modes: int = 0, weights: RealArray | None = None
+) -> FeatureMap:
     """Return the built-in map, sized and calibrated for these rows."""
     feature_map = AdaptiveLinearOpticsFeatureMap(rows.shape[1])
     if least_modes > len(feature_map._architecture.input_state):
         feature_map.set_params(num_modes=least_modes)
-    return feature_map.calibrate(rows) if varying_features(rows).any() else feature_map
+    return standardized_for(feature_map, rows, weights)

@@ -61,6 +61,8 @@ class Circuit:
     noise : Noise or None
     start : dict
         The values that some parameters held in the user's circuit. Weights start from them.
+    bounds : dict
+        The (low, high) that the user gave some parameters, which training respects.
     """
 
     num_modes: int
@@ -74,6 +76,7 @@ class Circuit:
     ancillas: Mapping[int, int] = field(default_factory=dict)
     noise: Any = None
     start: Mapping[str, float] = field(default_factory=dict)
+    bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
     def unmeasured_modes(self, num_measured: int | None = None) -> list[int]:
         """Return the modes that are left after some measurements, or after all of them."""
@@ -191,6 +194,7 @@ class CircuitBuilder:
         ancillas: Mapping[int, int] | None = None,
         noise: Any = None,
         start: Mapping[str, float] | None = None,
+        bounds: Mapping[str, tuple[float, float]] | None = None,
     ) -> Circuit:
         """Return the circuit. `Circuit` describes the arguments."""
         return Circuit(
@@ -205,6 +209,7 @@ class CircuitBuilder:
             dict(ancillas or {}),
             noise,
             dict(start or {}),
+            dict(bounds or {}),
         )
 
     def _add(self, modes: Sequence[int], matrix: ComplexArray | None, *angles: Expression) -> None:

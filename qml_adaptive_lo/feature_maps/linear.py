@@ -16,7 +16,7 @@ from .circuit import Circuit
 from .compiled import CompiledFeatureMap
 from .layers import Layers
 from .layout import Layout
-from .parameters import varying_features
+from .parameters import standardized_for
 from .weights import Weights, read_only
 
 # Before training, each phase spreads by this much, divided by the features, over standardised data.
@@ -125,11 +125,7 @@ class LinearFeatureMap(CompiledFeatureMap):
 def linear_map_for_data(rows: RealArray, weights: RealArray, num_classes: int) -> LinearFeatureMap:
     """Return the map for a classifier, standardised for rows with these positive weights."""
     feature_map = LinearFeatureMap(rows.shape[1], num_modes=max(8, num_classes + 1))
-    if not (varies := varying_features(rows)).any():
-        return feature_map
-    center = np.average(rows, axis=0, weights=weights)
-    spread = np.sqrt(np.average((rows - center) ** 2, axis=0, weights=weights))
-    return feature_map.set_params(center=center, spread=spread * varies)
+    return standardized_for(feature_map, rows, weights)
 
 
 @lru_cache(maxsize=4)

@@ -82,6 +82,11 @@ class MapParameters(Versioned, BaseEstimator):
         """A mask of the weights that training may change: those that `frozen` does not match."""
         return np.ones(self._num_weights, dtype=bool) if self._mask is None else self._mask.copy()
 
+    @property
+    def weight_bounds(self) -> RealArray:
+        """The least and the greatest value that training may give each weight, as two rows."""
+        return np.full((2, self._num_weights), [[-np.inf], [np.inf]])
+
     def with_weights(self, values: ArrayLike) -> Self:
         """Return a copy of the map with all weights replaced, frozen ones included.
 
@@ -268,3 +273,12 @@ def _factor(value: Any, name: str, features: int) -> float | RealArray:
     if np.min(factor) < 0 or not np.any(factor):
         raise ValueError(f"{name} must be above 0, or 0 for a feature to ignore; got {factor}.")
     return factor
+
+
+def standardized_for(feature_map: Any, rows: RealArray, weights: RealArray | None) -> Any:
+    """Calibrate a new map for weighted rows, unless they are all alike, and return it."""
+    if not (varies := varying_features(rows)).any():
+        return feature_map
+    center = np.average(rows, axis=0, weights=weights)
+    spread = np.sqrt(np.average((rows - center) ** 2, axis=0, weights=weights))
+    return feature_map.set_params(center=center, spread=spread * varies)

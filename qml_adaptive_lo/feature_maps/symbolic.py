@@ -85,6 +85,19 @@ class SymbolicFeatureMap(CompiledFeatureMap):
         source = next(name for name in arguments if name != "self")
         super()._store({**arguments, "_source": source})
 
+    @property
+    def weight_bounds(self) -> RealArray:
+        """The bounds of the circuit's parameters, less a thousandth of their width at each end.
+
+        At the ends themselves, an angle such as arccos(sqrt(r)) has no derivative.
+        """
+        bounds = super().weight_bounds
+        for index, name in enumerate(self.weight_names):
+            if name in self._circuit.bounds:
+                low, high = self._circuit.bounds[name]
+                bounds[:, index] = low + (high - low) / 1000, high - (high - low) / 1000
+        return bounds
+
     def _check(self) -> None:
         own = self.__dict__
         if not isinstance(own[self._source], Circuit):

@@ -19,6 +19,7 @@ _FEWEST_PARTS_FOR_SPREAD = 3
 # If both triangles were measured, the chance that one gets this many hits and the other none is
 # about 1 in 500.
 _LOPSIDED_HITS = 10
+_LOPSIDED_CHANCE = 1e-9  # the same for one pair, of which a matrix has many
 
 
 def kernel_from_counts(
@@ -67,6 +68,7 @@ def kernel_from_counts(
     array([[0.25, 0.5 ]])
     """
     repair = as_flag(enforce_psd, "enforce_psd")
+    _check_labels(hits, runs)
     counted, fired = _as_counts(hits, runs, "hits", "runs", ndim=2)
     if rows is None and columns is None:
         return _training_matrix(counted, fired, repair)
@@ -77,26 +79,37 @@ def kernel_from_counts(
     return Estimate(value, error, float(fired.sum() + left.runs.sum() + right.runs.sum()))
 
 
-def hit_rates(hits: RealArray, runs: RealArray) -> Estimate:
+def hit_rates(hits: RealArray, runs: RealArray, weights: RealArray | None = None) -> Estimate:
     """Average the hits per run over the first axis, which lists the parts of each measurement.
 
-    Parts with no runs are left out. The error is the binomial one, or that from the spread between
-    the parts if it is larger, as it is when a device drifts or its phases are noisy. The spread is
-    widened by Student's factor, so that two errors cover 95% however few the parts.
+    By default the parts have the `weights` of `_part_weights`. The error is the binomial one, or
+    that from the spread between the parts if it is larger, as it is when a device drifts or its
+    phases are noisy. The spread is widened by Student's factor, so that two errors cover 95%
+    however few the parts.
     """
-    measured, total = runs > 0, runs.sum(axis=0)
-    parts = measured.sum(axis=0)
-    weights = np.divide(1.0, runs, out=np.zeros_like(runs), where=measured)
-    rates = hits * weights
-    mean = rates.sum(axis=0) / parts
-    smoothed = binomial_rate(hits.sum(axis=0), total)
-    error = np.sqrt(smoothed * (1 - smoothed) * weights.sum(axis=0)) / parts
+    weights = _part_weights(runs) if weights is None else weights / weights.sum(axis=0)
+    parts, total = np.count_nonzero(runs, axis=0), runs.sum(axis=0)
+    per_run = np.divide(1.0, runs, out=np.zeros_like(runs), where=runs > 0)
+    rates, squares = hits * per_run, weights**2
+    mean, smoothed = (weights * rates).sum(axis=0), binomial_rate(hits.sum(axis=0), total)
+    error = np.sqrt(smoothed * (1 - smoothed) * (squares * per_run).sum(axis=0))
     if len(hits) >= _FEWEST_PARTS_FOR_SPREAD:
-        freedom = np.maximum(parts - 1, 1)
-        spread = np.sqrt((measured * (rates - mean) ** 2).sum(axis=0) / (freedom * parts))
-        student = stdtrit(np.arange(1, len(hits)), ndtr(2.0))[freedom - 1] / 2
-        error = np.maximum(error, (parts >= _FEWEST_PARTS_FOR_SPREAD) * student * spread)
+        enough = parts >= _FEWEST_PARTS_FOR_SPREAD
+        scatter = (squares * (rates - mean) ** 2).sum(axis=0)
+        spread = np.sqrt(enough * scatter / np.maximum(1 - squares.sum(axis=0), 1e-16))
+        student = stdtrit(np.arange(1, len(hits)), ndtr(2.0))[np.maximum(parts - 2, 0)] / 2
+        error = np.maximum(error, student * spread)
     return Estimate(mean, error, total)
+
+
+def _part_weights(runs: RealArray) -> RealArray:
+    """Weigh parts by their runs, but equally if they are at least half as long as the longest.
+
+    Parts of similar length may be different circuits, whose plain mean is wanted. That costs at
+    most 6% in the error. The weights sum to 1, or to 0 where nothing was measured.
+    """
+    capped = np.minimum(runs, runs.max(axis=0) / 2)
+    return np.divide(capped, capped.sum(axis=0), out=np.zeros_like(runs), where=runs > 0)
 
 
 def _training_matrix(hits: RealArray, runs: RealArray, repair: bool) -> Estimate:
@@ -113,11 +126,12 @@ def _training_matrix(hits: RealArray, runs: RealArray, repair: bool) -> Estimate
         hits, runs = np.triu(hits), np.triu(runs)  # one measurement, written down twice
     _check_triangles(hits, runs)
     # Each pair takes its two directions as parts. The diagonal has only one.
-    both_hits, both_runs = (
-        np.concatenate([a, a.mT * ~np.eye(size, dtype=bool)]) for a in (hits, runs)
+    both_hits, both_runs, weights = (
+        np.concatenate([a, a.mT * ~np.eye(size, dtype=bool)])
+        for a in (hits, runs, _part_weights(runs))
     )
     _check_measured(both_runs)
-    value, error = _normalised(hit_rates(both_hits, both_runs), own, own)
+    value, error = _normalised(hit_rates(both_hits, both_runs, weights), own, own)
     value, error = (np.triu(a, 1) + np.triu(a, 1).T for a in (value, error))
     np.fill_diagonal(value, 1.0)
     warn_if_uninformative(value, error)
@@ -160,6 +174,12 @@ def _as_counts(
             f"{hits_name} must have {ndim} dimensions, or one more in front for repeats; got shape "
             f"{counted.shape}."
         )
+    if fired.ndim == 1 and fired.size > 1 and (ndim == 2 or fired.shape * 2 == counted.shape):
+        raise ValueError(
+            f"{runs_name} has shape {fired.shape}, which could run along more than one axis of "
+            f"{hits_name}, of shape {counted.shape}. For one number in each repeat, give it the "
+            f"shape {(len(fired),) + (1,) * ndim}."
+        )
     try:
         fired = np.broadcast_to(fired, counted.shape)
     except ValueError:
@@ -180,6 +200,18 @@ def _as_counts(
     return (counted, fired) if counted.ndim > ndim else (counted[None], fired[None])
 
 
+def _check_labels(hits: Any, runs: Any) -> None:
+    """Refuse DataFrames whose labels show that their rows or columns are not in one order."""
+    axes = [[list(axis) for axis in getattr(table, "axes", [])] for table in (hits, runs)]
+    if len(axes[0]) == 2 and (rows := axes[0][0]) != axes[0][1] and set(rows) == set(axes[0][1]):
+        raise ValueError(
+            "hits has the same labels on its rows and its columns, but in different orders. Pass "
+            "hits[hits.index]."
+        )
+    if all(axes) and axes[0] != axes[1]:
+        raise ValueError("hits and runs have different labels. Pass runs.reindex_like(hits).")
+
+
 def _check_measured(runs: RealArray) -> None:
     if not (measured := runs.any(axis=0)).all():
         row, column = np.argwhere(~measured)[0]
@@ -190,7 +222,7 @@ def _check_measured(runs: RealArray) -> None:
 
 
 def _check_triangles(hits: RealArray, runs: RealArray) -> None:
-    """Refuse a triangle that was left blank but given runs, which would halve every entry."""
+    """Refuse circuits that were left blank but given runs, which would halve their entries."""
     for kept, filled, blank in (
         ("triu", np.triu(hits, 1), np.tril(hits, -1)),
         ("tril", np.tril(hits, -1), np.triu(hits, 1)),
@@ -200,3 +232,11 @@ def _check_triangles(hits: RealArray, runs: RealArray) -> None:
                 "hits is all zero on one side of its diagonal, but runs says that those circuits "
                 f"were measured. If they were not, pass runs=np.{kept}(np.full(hits.shape, runs))."
             )
+    counted, fired = hits.sum(axis=0), runs.sum(axis=0)
+    share = fired / np.maximum(fired + fired.T, np.finfo(float).tiny)
+    if (lopsided := (counted.T == 0) & (share**counted < _LOPSIDED_CHANCE)).any():
+        i, j = np.argwhere(lopsided)[0]
+        raise ValueError(
+            f"hits[{j}, {i}] is 0 and hits[{i}, {j}] is {counted[i, j]:g}, but runs says that both "
+            f"were measured. If the first was not, set runs[{j}, {i}] to 0."
+        )

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.gaussian_process.kernels import Hyperparameter, Kernel
 
 from .._checks import as_reals
-from .._engine.routes import DrawnSeed
+from .._engine.routes import PRECISION, DrawnSeed
 from .._seeds import resolve_seed
 from .._types import RealArray
 from ..feature_maps.compiled import CompiledFeatureMap
@@ -23,6 +23,7 @@ _BOUNDS = (1e-3, 1e2)  # from a linear model to one that resolves a hundredth of
 # marginal likelihood would take that floor for the targets' own noise, and fit those directions
 # too closely. So the same rise is added once more, to all directions.
 _NOISE_TERMS = 2
+_STEP = 1e-6  # in the logarithm of the bandwidth
 
 
 class GaussianProcessKernel(Kernel):
@@ -117,6 +118,8 @@ class GaussianProcessKernel(Kernel):
             return matrix
         if fixed:
             return matrix, np.empty((*matrix.shape, 0))
+        if matrix.diagonal().max(initial=1.0) > 1 + PRECISION:  # the repair has acted
+            return matrix, self._differences(kernel, rows)
         return matrix, bandwidth_derivatives(kernel, rows, np.size(self.bandwidth) > 1)
 
     def diag(self, X: ArrayLike) -> RealArray:
@@ -139,6 +142,20 @@ class GaussianProcessKernel(Kernel):
             self._prior_variance = 1 + _NOISE_TERMS * float(matrix.diagonal().max(initial=1.0) - 1)
         np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), self._prior_variance))
         return matrix
+
+    def _differences(self, kernel: PhotonicKernel, rows: RealArray) -> RealArray:
+        """Differentiate a repaired matrix numerically, since `vjp` stops short of the repair."""
+
+        def covariance(logs: RealArray) -> RealArray:
+            bandwidth = kernel.feature_map.bandwidth * np.exp(logs)
+            moved = copy.copy(kernel).set_params(feature_map__bandwidth=bandwidth)
+            return copy.copy(self)._covariance(moved, rows)
+
+        count = np.size(self.bandwidth)
+        steps = _STEP * (np.eye(count) if count > 1 else np.ones(1))
+        with quietly():
+            changes = [covariance(step) - covariance(-step) for step in steps]
+        return np.dstack(changes) / (2 * _STEP)
 
     def _checked_bandwidth(self) -> RealArray:
         features = checked_kernel(self.kernel, "kernel").num_features

@@ -202,6 +202,11 @@ class ProjectedKernel(PhotonicKernel):
             raise ValueError(f"metric must be one of {_METRICS}; got {self.metric!r}.")
         if self.gamma is not None:
             as_positive(self.gamma, "gamma")
+            if self.metric == "fidelity":
+                raise ValueError(
+                    f'gamma={self.gamma!r} has no effect with metric="fidelity". Leave it out, and '
+                    "tune the feature map's bandwidth."
+                )
         as_flag(self.enforce_psd, "enforce_psd")
         as_shots(self.shots)
         as_optional_integer(self.seed, "seed")

@@ -7,6 +7,7 @@ from .._types import RealArray
 # Independent errors spread the eigenvalues by twice the norm of a row of errors (Wigner's law).
 # Part of each error is shared by its whole column and does not spread them, so less is taken.
 _REACH_PER_ERROR = 1.5
+_FEWEST_ROWS = 10  # for that law to hold
 _STRONG = 24.0  # to an eigenvalue this many times the noise level, adding that level is harmless
 
 
@@ -30,7 +31,8 @@ def repair_psd(matrix: RealArray, errors: RealArray | None = None) -> RealArray:
     matrix : symmetric array of shape (rows, rows)
     errors : array of shape (rows, rows), optional
         The standard error of each entry. With few rows or many features, the true eigenvalues are
-        far above zero, and the lowest measured one understates the noise.
+        far above zero, and the lowest measured one understates the noise. Under ten rows they
+        are not used.
 
     Returns
     -------
@@ -47,7 +49,11 @@ def repair_psd(matrix: RealArray, errors: RealArray | None = None) -> RealArray:
     if len(matrix) < 2:
         return matrix
     values, vectors = np.linalg.eigh(matrix)
-    row_error = 0.0 if errors is None else np.linalg.norm(errors) / np.sqrt(len(matrix))
+    row_error = (
+        0.0
+        if errors is None or len(matrix) < _FEWEST_ROWS
+        else np.linalg.norm(errors) / np.sqrt(len(matrix))
+    )
     level = max(-values[0], _REACH_PER_ERROR * row_error)
     if values[0] >= level:
         return matrix

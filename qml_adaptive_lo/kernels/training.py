@@ -99,10 +99,11 @@ class GradientOptimizer:
         differentiate = partial(
             loss.value_and_gradient, quantum_kernel=kernel, data=rows, labels=labels
         )
+        limits = kernel.feature_map.weight_bounds[:, kernel.feature_map.trainable]
         with counted("Training", differentiate, self.max_iter) as step, quietly():
             if stopping is not None:
                 stopping(start)
-            point, curve = adam(step, start, self.max_iter, self.learning_rate, stopping)
+            point, curve = adam(step, start, self.max_iter, self.learning_rate, limits, stopping)
         result = OptimizerResult()
         result.x = point if stopping is None else stopping.best
         result.fun, result.nit, result.nfev = fun(result.x), len(curve), len(curve) + 1

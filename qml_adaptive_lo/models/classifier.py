@@ -10,7 +10,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
 from .._checks import as_integer, as_labels, as_n_jobs, as_reals, as_shots, as_vector
-from .._engine.routes import seeded_rng
+from .._observables.shots import draw_work, frequencies
 from .._runtime.tasks import job
 from .._seeds import resolve_seed
 from .._types import RealArray
@@ -21,7 +21,7 @@ from ..feature_maps.linear import linear_map_for_data
 from ..optics.noise import Noise
 from .base import PhotonicEstimator
 from .explicit import Binning, ExplicitModel
-from .fitting import TrainingLoss, bin_frequencies
+from .fitting import TrainingLoss
 from .inputs import estimator_classes, estimator_rows
 
 
@@ -131,13 +131,13 @@ class AdaptiveLinearOpticsClassifier(ClassifierMixin, PhotonicEstimator):
         noise = feature_map.noise_in_force(self.noise)
         shapes, reader = feature_map.shapes(rows, "X", noise), model.reader(noise)
         work = feature_map.work(shapes) + model.work(reader, shapes) + model.binning_work(shapes)
+        if shots is not None:
+            work += draw_work(len(rows), model.num_classes)
         work.check(f"Classifying {len(rows)} rows")
         with job("Predicting", work.seconds, as_n_jobs(self.n_jobs)):
             batches = feature_map.branches(rows, "X", noise)
             bins = model.run(reader, self.weights_, batches, "X").bins
-        if shots is None:
-            return bins
-        return bin_frequencies(bins, shots, seeded_rng(resolve_seed(self.seed), rows))
+        return bins if shots is None else frequencies(bins, rows, shots, resolve_seed(self.seed))
 
     def predict_proba(self, X: ArrayLike) -> RealArray:
         """Return the probability of each class, in the order of `classes_`."""
@@ -172,7 +172,7 @@ class AdaptiveLinearOpticsClassifier(ClassifierMixin, PhotonicEstimator):
         elif trains:
             feature_map = linear_map_for_data(rows, weights, classes)
         else:
-            feature_map = map_for_data(rows, least_modes=classes + 1)
+            feature_map = map_for_data(rows, classes + 1, weights)
         trained = feature_map.trainable & trains
         if trains and not trained.any():
             raise ValueError(

@@ -208,6 +208,11 @@ class AdaptiveLinearOpticsFeatures(TransformerMixin, PhotonicEstimator):
         """Check the settings, which may have changed since `fit`, and estimate one call."""
         as_n_jobs(self.n_jobs)
         as_optional_integer(self.seed, "seed")
+        if self.observable != self._layout[0]:
+            raise ValueError(
+                f"observable={self.observable!r}, but this transformer was fitted for "
+                f"{self._layout[0]!r}. Call fit again."
+            )
         noise = feature_map.noise_in_force(self.noise)
         measurement = Measurement(feature_map, *self._layout, noise, as_shots(self.shots))
         shapes = feature_map.shapes(rows, "X", noise)

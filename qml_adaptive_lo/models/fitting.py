@@ -5,7 +5,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import Bounds, minimize
 
 from .. import _costs as costs
 from .._engine.branches import Batch
@@ -62,9 +62,11 @@ class TrainingLoss:
         """Return the best parameters from a random mesh, and the loss at each iteration."""
         angles = rng.uniform(0, 2 * np.pi, self.model.num_modes**2)
         start = np.concatenate([angles, np.zeros(self.model.num_classes), self._map_start])
+        free = np.full((2, self.model.num_weights), [[-np.inf], [np.inf]])
+        bounds = np.hstack([free, self.model.feature_map.weight_bounds[:, self.trained]])
         if self.shots is not None:
             with counted("Training", partial(self.probe, rng=rng), steps) as probe:
-                return adam(probe, start, steps, rate=_ADAM_RATE)
+                return adam(probe, start, steps, _ADAM_RATE, bounds)
         curve = []
 
         def record(intermediate_result: Any) -> None:
@@ -73,7 +75,13 @@ class TrainingLoss:
         with counted("Training", self.value_and_gradient, steps) as step:
             options = {"maxiter": steps}
             found = minimize(
-                step, start, jac=True, method="L-BFGS-B", callback=record, options=options
+                step,
+                start,
+                jac=True,
+                method="L-BFGS-B",
+                bounds=Bounds(*bounds),
+                callback=record,
+                options=options,
             )
         return found.x, curve or [float(found.fun)]
 

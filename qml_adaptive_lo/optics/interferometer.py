@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .._checks import as_integer, as_optional_integer, as_positive
+from .._checks import as_integer, as_positive
 from .._engine.branches import count_shapes
 from .._engine.exact import EXACT_ROUTES, StateRoute
 from .._engine.gram import gram_matrix
@@ -14,6 +14,7 @@ from .._engine.prepare import reliable_states
 from .._engine.routes import Estimate
 from .._numerics import fock
 from .._runtime.limits import check_limits, saturate
+from .._seeds import resolve_seed
 from .._types import ComplexArray, Counts, IntArray
 from . import distributions
 from .drawing import draw
@@ -177,7 +178,7 @@ class AdaptiveInterferometer(StagedCircuit):
         True
         """
         guarantee = as_positive(epsilon, "epsilon"), as_positive(delta, "delta", below=1)
-        seed = as_optional_integer(seed, "seed")
+        seed = resolve_seed(seed)
         if self._noise(noise) is not None:
             return Estimate(self.probability(final, noise), 0.0)
         return distributions.estimate_final_probability(self, self._final(final), *guarantee, seed)
@@ -195,7 +196,7 @@ class AdaptiveInterferometer(StagedCircuit):
         >>> np.unique(counts, axis=0).tolist()
         [[0, 2], [2, 0]]
         """
-        rng = np.random.default_rng(as_optional_integer(seed, "seed"))
+        rng = np.random.default_rng(resolve_seed(seed))
         shots, noise = as_integer(shots, "shots"), self._noise(noise)
         counts = (
             sample(self, shots, rng) if noise is None else sample_noisy(self, shots, noise, rng)

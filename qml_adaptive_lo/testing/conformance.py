@@ -11,6 +11,7 @@ from ..backends import Backend
 from ..feature_maps import CustomFeatureMap
 from ..feature_maps.base import Outcome
 from ..kernels import AdaptiveLinearOpticsKernel
+from ..kernels.usefulness import quietly
 from ..optics import AdaptiveInterferometer, RareOutcomeError, beam_splitter
 from ..optics.components import haar_unitary
 from . import reference
@@ -77,9 +78,9 @@ def check_case(backend: str | Backend, name: str) -> None:
     y = np.array([[-0.2, 0.4], [0.9, 0.6]])
     for arguments in ((x,), (x, y), (y[:1], x)):
         expected = reference.kernel_matrix(feature_map, *arguments)
-        np.testing.assert_allclose(
-            kernel.evaluate(*arguments), expected, 0, TOLERANCE, err_msg=name
-        )
+        with quietly():  # some cases leave a single possible state
+            found = kernel.evaluate(*arguments)
+        np.testing.assert_allclose(found, expected, 0, TOLERANCE, err_msg=name)
 
 
 def check_impossible_outcome(backend: str | Backend) -> None:

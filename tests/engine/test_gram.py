@@ -101,11 +101,18 @@ def test_a_kept_matrix_is_never_shared_or_mistaken():
     assert_close(kernel_of(feature_map).evaluate(x, x[::-1]), expected[:, ::-1])
 
 
-@pytest.mark.parametrize("options", [{"shots": 100}, {"backend": "gurvits"}])
-def test_qiskits_global_seed_makes_runs_repeat(options):
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: kernel_of(shots=100).evaluate(rows(3), rows(3, seed=1)),
+        lambda: kernel_of(backend="gurvits").evaluate(rows(3), rows(3, seed=1)),
+        lambda: small_map().interferometer([0, 0]).sample(20),
+    ],
+)
+def test_qiskits_global_seed_makes_runs_repeat(draw):
     def run():
         algorithm_globals.random_seed = 5
-        return [kernel_of(**options).evaluate(rows(3), rows(3, seed=1)) for _ in range(2)]
+        return [draw(), draw()]
 
     try:
         first, second = run(), run()

@@ -123,3 +123,29 @@ def test_a_training_matrix_gets_the_kernels_repair_within_the_limits():
 def test_bad_counts_are_refused(hits, runs, options, message):
     with pytest.raises(ValueError, match=message):
         kernel_from_counts(hits, runs, **options)
+
+
+TABLE = np.array([[412, 301, 38], [301, 388, 61], [38, 61, 455]])
+
+
+@pytest.mark.parametrize("trials", [1, 3])
+def test_short_trials_do_not_spoil_a_long_run(trials):
+    hits = [np.triu(1000 * TABLE), *[np.triu([[5, 2, 0], [0, 4, 1], [0, 0, 3]])] * trials]
+    runs = np.triu(np.ones((3, 3))) * np.array([1e9, *[1e4] * trials])[:, None, None]
+    value, error, _ = kernel_from_counts(hits, runs, enforce_psd=False)
+    assert value[0, 1] == pytest.approx(301 / np.sqrt(412 * 388), abs=1e-4)
+    assert 0.0016 < error[0, 1] < 0.005
+
+
+@pytest.mark.parametrize(
+    ("hits", "runs", "message"),
+    [
+        ([TABLE, 2 * TABLE, 4 * TABLE], [1e6, 2e6, 4e6], r"shape \(3, 1, 1\)"),
+        (pd.DataFrame(TABLE, list("abc"), list("abc"))[list("bac")], 1e6, "different orders"),
+        (pd.DataFrame(TABLE), pd.DataFrame(np.full((3, 3), 1e6))[::-1], "different labels"),
+        ([[412, 301, 38], [295, 388, 61], [0, 0, 455]], 1e6, r"set runs\[2, 0\] to 0"),
+    ],
+)
+def test_tables_that_would_be_misread_are_refused(hits, runs, message):
+    with pytest.raises(ValueError, match=message):
+        kernel_from_counts(hits, runs)

@@ -11,7 +11,13 @@ from qiskit.circuit.library import z_feature_map
 from scipy import sparse
 from sklearn.base import clone
 
-from qml_adaptive_lo import AdaptiveLinearOpticsFeatures, Noise, TooLargeError, settings
+from qml_adaptive_lo import (
+    AdaptiveLinearOpticsFeatures,
+    Noise,
+    ProjectedKernel,
+    TooLargeError,
+    settings,
+)
 from qml_adaptive_lo.backends import NativeBackend
 from qml_adaptive_lo.feature_maps import FeatureMap
 from qml_adaptive_lo.testing import CASES, reference
@@ -207,3 +213,11 @@ def test_one_setting_of_the_noise_keeps_the_rest_of_the_maps_own(kind):
     changed = kind(OnADevice()).set_params(noise__g2=0.01)
     assert changed.noise == Noise(indistinguishability=0.8, g2=0.01)
     assert OnADevice.noise == Noise(indistinguishability=0.8)
+
+
+def test_settings_that_would_be_ignored_are_refused():
+    with pytest.raises(ValueError, match="gamma=5 has no effect"):
+        ProjectedKernel(feature_map=small_map(), metric="fidelity", gamma=5)
+    fitted = AdaptiveLinearOpticsFeatures(small_map()).fit(X)
+    with pytest.raises(ValueError, match="fit again"):
+        fitted.set_params(observable="photon_numbers").transform(X)

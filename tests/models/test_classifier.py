@@ -228,3 +228,17 @@ def test_a_refused_fit_keeps_the_earlier_one(params, error, message):
         model.set_params(**params).fit(rows(10), ["a", "b"] * 5)
     assert_close(model.predict_proba(X), before)
     assert list(model.classes_) == [0, 1]
+
+
+def test_weights_equal_repeats_with_the_fixed_default_map():
+    (x, labels), counts = moons(40), np.arange(40) % 3
+    model = AdaptiveLinearOpticsClassifier(train_feature_map=False, max_iter=5)
+    weighted = model.fit(x, labels, counts).predict_proba(x)
+    repeated = model.fit(x.repeat(counts, axis=0), labels.repeat(counts)).predict_proba(x)
+    assert_close(weighted, repeated, atol=1e-6)
+
+
+def test_a_rows_counts_do_not_depend_on_the_other_rows():
+    x, labels = moons(20)
+    model = AdaptiveLinearOpticsClassifier(shots=100, max_iter=2).fit(x, labels)
+    assert_close(model.predict_proba(x[3:5]), model.predict_proba(x)[3:5])

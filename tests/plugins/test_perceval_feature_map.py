@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import unitary_group
 from sklearn.base import clone
 
+from qml_adaptive_lo import AdaptiveLinearOpticsClassifier, train_kernel
 from qml_adaptive_lo.testing import random_circuit, reference
 from qml_adaptive_lo_perceval import PercevalFeatureMap, to_perceval
 
@@ -294,3 +295,20 @@ def test_a_saved_map_holds_none_of_percevals_objects():
     assert_array_equal(
         kernel_of(loaded).evaluate(rows(3)), kernel_of(feature_map).evaluate(rows(3))
     )
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_reflectivity_is_trained_inside_its_bounds(seed):
+    circuit = pcvl.Circuit(2)
+    for i in range(2):
+        circuit //= pcvl.BS(pcvl.BS.r_to_theta(pcvl.P(f"r{i}", min_v=0, max_v=1)))
+        circuit //= pcvl.PS(pcvl.P(f"x{i}"))
+    feature_map, x = PercevalFeatureMap(circuit, input_state=(1, 0)), rows(30, seed=seed)
+    trained = train_kernel(kernel_of(feature_map), x, x[:, 0] > 0)
+    assert trained.loss_curve_[-1] < trained.loss_curve_[0]
+    classifier = AdaptiveLinearOpticsClassifier(feature_map, train_feature_map=True, weight_decay=0)
+    for weights in (
+        trained.parameter_values,
+        classifier.fit(x, x[:, 0] > 0).feature_map_.weight_values,
+    ):
+        assert ((weights > 0) & (weights < 1)).all()

@@ -1,5 +1,6 @@
 """TorchLayer gives the transformer's features, and gradients that match finite differences."""
 
+import math
 import pickle
 
 import numpy as np
@@ -10,7 +11,7 @@ from example_maps import KINDS, by_sign
 from helpers import assert_close, moons, rows, small_map
 from torch.func import functional_call
 
-from qml_adaptive_lo import Noise
+from qml_adaptive_lo import AdaptiveInterferometer, CustomFeatureMap, Noise, beam_splitter
 from qml_adaptive_lo.models import AdaptiveLinearOpticsFeatures
 from qml_adaptive_lo.testing import reference
 from qml_adaptive_lo_torch import TorchLayer
@@ -102,3 +103,26 @@ def test_bad_arguments_are_refused():
         TorchLayer(small_map(), "parity")
     with pytest.raises(ValueError, match="3 features"):
         TorchLayer(small_map())(torch.zeros(2, 2, 3))
+
+
+def test_example_rows_size_a_map_that_refuses_zeros():
+    def build(x):
+        return AdaptiveInterferometer([beam_splitter(math.log(x[0]))], (1, 0))
+
+    feature_map, x = CustomFeatureMap(build, 1, outcome=()), torch.tensor([[2.0]])
+    with pytest.raises(ValueError, match="example_rows"):
+        TorchLayer(feature_map)
+    found = TorchLayer(feature_map, example_rows=x)(x)
+    assert found[0, 0].item() == pytest.approx(math.cos(math.log(2)) ** 2)
+
+
+def test_weights_are_not_loaded_into_a_layer_that_freezes_others():
+    first, second = (TorchLayer(small_map(frozen=name)) for name in ("scale0", "scale1"))
+    with pytest.raises(RuntimeError, match="same frozen="):
+        second.load_state_dict(first.state_dict())
+
+
+def test_an_empty_batch_has_a_zero_gradient():
+    layer = TorchLayer(small_map())
+    layer(torch.empty(0, 2)).sum().backward()
+    assert not layer.weight.grad.any()

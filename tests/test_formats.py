@@ -1,4 +1,4 @@
-"""Objects saved by the first release. Never regenerate these fixtures: add a migration."""
+"""Objects saved in each format. Never regenerate these fixtures: add a migration."""
 
 import pickle
 from pathlib import Path
@@ -48,3 +48,16 @@ def test_the_other_objects_give_the_same_results(saved):
     assert_close(saved["classifier"].predict_proba(X), RESULTS["classifier"])
     for name in ("interferometer", "built_in_interferometer"):
         assert_close(saved[name].state((1,)).amplitudes, RESULTS[name])
+
+
+def test_format_2_opens_to_the_same_results():
+    saved = load("format_2")
+    x = saved["rows"]
+    for name, (kernel, matrix) in saved["kernels"].items():
+        assert_close(kernel.evaluate(x), matrix, err_msg=name)
+    for name, (model, method, result) in saved["models"].items():
+        assert_close(getattr(model, method)(x), result, atol=1e-8, err_msg=name)
+    frozen, loss = saved["kernels"]["frozen"][0], saved["loss"]
+    value = loss[0].evaluate(frozen.parameter_values, frozen, x, x[:, 0] ** 2)
+    assert_close(value, loss[1], atol=1e-6)
+    assert frozen.parameter_names == saved["parameter_names"]
