@@ -1,7 +1,7 @@
 """Run short, independent tasks: threads, clusters and Ctrl-C from one mechanism.
 
-Compiled code releases the GIL, so plain threads run it in parallel. The caller works too, and no
-thread outlives its call, so forks and nested calls are safe, as they are not in numba's pool.
+Compiled code releases the GIL, so plain threads run it in parallel. The caller works too, and a
+forked child gets new threads, so forks and nested calls are safe, as they are not in numba's pool.
 """
 
 import _thread
@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
-from functools import cache
+from functools import cache, partial
+from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -64,7 +65,9 @@ class _BlasLimit:
 
 
 _blas_limit = _BlasLimit()
+_idle: list[SimpleQueue[Callable[[], None]]] = []  # the inbox of each thread that waits for work
 if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
     os.register_at_fork(after_in_child=lambda: _BlasLimit.__init__(_blas_limit))
 
 _job: ContextVar[_Job | None] = ContextVar("job", default=None)
@@ -188,8 +191,7 @@ def run_tasks(
         locks = [threading.Lock() for _ in range(threads - 1 if threaded else 0)]
         try:
             for lock in locks:
-                # One step that Ctrl-C cannot cut in two, as it can threading.Thread.start.
-                _thread.start_new_thread(copy_context().run, (work, lock))
+                _hand_over(partial(copy_context().run, work, lock))
             copy_context().run(work, nullcontext())
             _wait_for(locks)
         except BaseException as error:
@@ -199,6 +201,25 @@ def run_tasks(
         interrupts = [error for error in failures if isinstance(error, KeyboardInterrupt)]
         raise (interrupts or failures)[0]
     return results
+
+
+def _hand_over(work: Callable[[], None]) -> None:
+    """Give work to an idle thread, or to a new one.
+
+    Ctrl-C can cut a ``ThreadPoolExecutor`` short while it holds a lock. Here each step is a single
+    call of C code, so at worst a thread stays idle.
+    """
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        _thread.start_new_thread(_serve, (inbox := SimpleQueue(),))
+    inbox.put(work)
+
+
+def _serve(inbox: SimpleQueue[Callable[[], None]]) -> None:
+    while True:
+        inbox.get()()
+        _idle.append(inbox)
 
 
 def _wait_for(locks: Sequence[Any]) -> None:

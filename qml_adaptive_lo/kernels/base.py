@@ -11,9 +11,10 @@ from qiskit.circuit import Parameter, ParameterVector
 from qiskit_machine_learning.kernels import TrainableKernel
 from sklearn.base import BaseEstimator
 
-from .._checks import as_reals, as_vector, check_columns, column_names
+from .._checks import as_n_jobs, as_reals, as_vector, check_columns, column_names
 from .._runtime.limits import Work
 from .._runtime.saving import Versioned
+from .._runtime.tasks import job
 from .._types import Gradients, RealArray
 from ..backends import get_backend
 from ..feature_maps import FeatureMap
@@ -22,6 +23,8 @@ from ..optics.noise import Noise, as_noise
 Objective = Callable[[RealArray], tuple[float, RealArray]]
 PullBack = Callable[[ArrayLike], Gradients]
 
+_LEAST_JOB_SECONDS = 1e-3  # long enough for a job to hold BLAS to one thread
+
 
 class PhotonicKernel(Versioned, TrainableKernel, BaseEstimator):
     """A Qiskit kernel on a photonic feature map, whose weights are its training parameters."""
@@ -29,6 +32,7 @@ class PhotonicKernel(Versioned, TrainableKernel, BaseEstimator):
     # Qiskit's base class has these two as read-only properties, and a grid search sets them.
     feature_map: FeatureMap = None  # type: ignore[assignment]
     enforce_psd = True
+    n_jobs: int | None = None
 
     @abstractmethod
     def evaluate(self, x_vec: ArrayLike, y_vec: ArrayLike | None = None) -> RealArray:
@@ -126,9 +130,12 @@ class PhotonicKernel(Versioned, TrainableKernel, BaseEstimator):
 
     def _differentiate(self, x_vec: ArrayLike, objective: Objective) -> tuple[float, RealArray]:
         """Differentiate an objective that leaves K unchanged."""
-        matrix, pull_back = self.vjp(x_vec, by_rows=False)
-        value, d_matrix = objective(matrix)
-        return float(value), pull_back(d_matrix).weights[self.feature_map.trainable]
+        # One job round all three steps. If the objective woke BLAS's threads, they would go on
+        # spinning beside ours during the pull-back. The steps add their own estimates to the job.
+        with job("Gradient", _LEAST_JOB_SECONDS, as_n_jobs(self.n_jobs)):
+            matrix, pull_back = self.vjp(x_vec, by_rows=False)
+            value, d_matrix = objective(matrix)
+            return float(value), pull_back(d_matrix).weights[self.feature_map.trainable]
 
     def _positions(self, keys: list[Any]) -> list[int]:
         # By text, so that the parameters of a clone or of a saved kernel serve too.

@@ -114,16 +114,16 @@ def test_ctrl_c_stops_the_tiles_and_leaves_the_kernel_usable():
 def test_a_thread_that_starts_after_ctrl_c_does_nothing(monkeypatch):
     late, done = [], []
 
-    def interrupted_start(function, arguments):
-        late.append((function, arguments))
+    def interrupted_start(work):
+        late.append(work)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(_thread, "start_new_thread", interrupted_start)
+    monkeypatch.setattr(tasks, "_hand_over", interrupted_start)
     with tasks.job("Outer", 1.0, n_jobs=2):
         with pytest.raises(KeyboardInterrupt):
             tasks.run_tasks(done.append, range(100), 1.0)
-        ((function, arguments),) = late
-        function(*arguments)
+        (work,) = late
+        work()
         assert not done
         assert tasks.run_tasks(abs, [-1, -2], 1.0, threaded=False) == [1, 2]  # the job goes on
 
