@@ -1,11 +1,10 @@
 """Many rows, features, modes and photons: time, and memory beyond the result."""
 
-import time
 import tracemalloc
 
 import numpy as np
 from qiskit_machine_learning.algorithms import QSVC
-from sklearn.datasets import make_classification, make_moons
+from sklearn.datasets import make_classification
 from sklearn.linear_model import SGDClassifier
 from sklearn.preprocessing import scale
 from sklearn.svm import SVC
@@ -69,31 +68,10 @@ def million_rows():
         print(f"{type(model).__name__} on 10,000 of them: accuracy {score:.3f}")
 
 
-def many_photons():
-    X, y = make_moons(100, noise=0.2, random_state=0)
-    X, model = (
-        scale(X),
-        QSVC(quantum_kernel=make_kernel(100, 50, features=2, backend="gurvits", seed=0)),
-    )
-    start = time.perf_counter()
-    model.fit(X[:60], y[:60])
-    print(
-        f"\nQSVC fit on 60 rows at 50 photons in 100 modes: {duration(time.perf_counter() - start)}"
-    )
-    baseline = SVC().fit(X[:60], y[:60]).score(X[60:], y[60:])
-    print(f"Accuracy on 40 more: {model.score(X[60:], y[60:]):.3f}, against {baseline:.3f} for RBF")
-    kernel, centre = make_kernel(200, 100, backend="gurvits"), np.zeros(4)
-    for step in (0.1, 0.7, 1.5):
-        seconds, found = best_time(lambda step=step: kernel.estimate(centre, centre + step), 2)
-        value = f"{found.value.item():.3f} +- {found.error.item():.3f}"
-        print(f"One overlap of {value} at 100 photons in 200 modes: {duration(seconds)}")
-
-
 def main():
     header = ["m, n, outcome", "Features", "Rows", "Time", "Memory beyond the result"]
     print_table(header, (gram_line(*size) for size in SIZES))
     million_rows()
-    many_photons()
 
 
 if __name__ == "__main__":

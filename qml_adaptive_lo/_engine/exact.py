@@ -53,7 +53,7 @@ class StateRoute(VectorRoute):
         """Differentiate ``sum(d_overlaps * overlaps)`` by the conjugates of the states."""
         products = left.prepared.conj() @ right.prepared.T
         products *= d_overlaps
-        return products.conj() @ right.prepared, products.T @ left.prepared
+        return (products @ right.prepared.conj()).conj(), products.T @ left.prepared
 
     def aligned_overlaps_vjp(
         self, left: Branches, right: Branches, d_overlaps: RealArray
