@@ -35,7 +35,12 @@ def main():
     matrix = np.random.default_rng(0).normal(size=(2000, 4000)).view(complex)
     zgemm = 8 * 2000**3 / best_time(lambda: matrix @ matrix)[0]
     print(f"ZGEMM on all cores: {figure(zgemm / 1e9)} GFLOP/s")
-    header = ["m, n, outcome", "Rows", "GFLOP/s (share of ZGEMM)", "Two threads against one"]
+    header = [
+        "m, n, outcome",
+        "Rows",
+        "Nominal GFLOP/s (share of ZGEMM)",
+        "Two threads against one",
+    ]
     print_table(header, (line(*size, zgemm) for size in SIZES))
 
 

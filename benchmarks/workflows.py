@@ -31,8 +31,7 @@ start = time.perf_counter()
 from qml_adaptive_lo import AdaptiveLinearOpticsFeatureMap as Map
 from qml_adaptive_lo import AdaptiveLinearOpticsKernel as Kernel
 imported = time.perf_counter()
-for photons in (3, 8):  # one for each route
-    Kernel(feature_map=Map(4, num_photons=photons)).evaluate(np.arange(400.0).reshape(100, 4))
+Kernel(feature_map=Map(4)).evaluate(np.random.default_rng(0).normal(size=(200, 4)))
 print(imported - start, time.perf_counter() - imported)
 """
 
@@ -116,7 +115,7 @@ def times():
         )
     with tempfile.TemporaryDirectory() as cache:
         for label in (
-            "First two matrices ever, compiling both routes",
+            "The first default matrix after installing, which compiles",
             "The same in a later process",
         ):
             environment = {**os.environ, "NUMBA_CACHE_DIR": cache}

@@ -181,9 +181,7 @@ class VectorRoute(Route):
 
     def overlaps(self, left: Branches, right: Branches) -> RealArray:
         """Multiply the states."""
-        if (
-            min(len(left.columns), len(right.columns)) < WIDTH
-        ):  # too thin to pay for packing into lanes
+        if len(left.columns) < WIDTH or len(right.columns) < KETS_AT_ONCE:  # too thin for the lanes
             bra, ket = (left, right) if len(left) < len(right) else (right, left)
             moduli = np.abs(bra.prepared.conj() @ ket.prepared.T) ** 2
             return moduli if bra is left else moduli.T.copy()

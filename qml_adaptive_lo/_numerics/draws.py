@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._types import RealArray
-from .jit import compiled, inner
+from .jit import in_place, inner
 
 Keys = NDArray[np.uint64]
 
@@ -66,7 +66,7 @@ def _gamma(shape: float, streams: Keys, i: int) -> float:
                 return d * (1 + t) ** 3
 
 
-@compiled
+@in_place
 def _fill_binomials(trials: float, chances: RealArray, streams: Keys, out: RealArray) -> None:
     """Count how many of n uniform numbers fall below p.
 

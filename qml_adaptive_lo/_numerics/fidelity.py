@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from .._types import ComplexArray, RealArray
-from .jit import compiled
+from .jit import in_place
 from .lanes import WIDTH, conjugate, constant, lane_zeros, load, multiply_add, store, to_lanes
 
 _ROUNDING = 1e-14  # an eigenvalue of a matrix of trace 1 that is below this is rounding noise
@@ -66,7 +66,7 @@ def fidelities_vjp(
     )
 
 
-@compiled
+@in_place
 def _singular_sums(
     bras: ComplexArray, kets: RealArray, matrix: RealArray, work: RealArray, out: RealArray
 ) -> None:
@@ -92,7 +92,7 @@ def _singular_sums(
                     out[row, np.uint64(panel * WIDTH + lane)] += math.sqrt(work[0, 0, 0, lane])
 
 
-@compiled
+@in_place
 def _sweep(matrix: RealArray, work: RealArray) -> bool:
     """Rotate each pair of columns to a right angle, and say whether any was not at one."""
     height, width = matrix.shape[:2]

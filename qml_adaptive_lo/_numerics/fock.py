@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._types import IntArray, RealArray
-from .jit import compiled
+from .jit import in_place
 
 
 def dimension(modes: int, photons: int) -> int:
@@ -53,7 +53,7 @@ def lowering(modes: int, photons: int) -> tuple[IntArray, RealArray]:
     return up[starts[photons - 1] :] - starts[photons], np.sqrt(basis(modes, photons - 1) + 1)
 
 
-@compiled
+@in_place
 def _fill_ladder(up: NDArray[np.int32], roots: RealArray, history: NDArray[np.int32]) -> None:
     """Number the states in basis order: each in turn is extended by each mode from its last on.
 
@@ -72,7 +72,7 @@ def _fill_ladder(up: NDArray[np.int32], roots: RealArray, history: NDArray[np.in
                 history[child, 0], history[child, 1], history[child, 2] = mode, count, state
 
 
-@compiled
+@in_place
 def _step(state: IntArray) -> None:
     """Move to the next basis state, if there is one."""
     last = len(state) - 1
@@ -84,7 +84,7 @@ def _step(state: IntArray) -> None:
             return
 
 
-@compiled
+@in_place
 def _fill_basis(states: IntArray, photons: int) -> None:
     states[0, 0] = photons
     for index in range(1, len(states)):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._types import ComplexArray, IntArray, RealArray
-from .jit import compiled, inner
+from .jit import in_place, inner
 from .lanes import WIDTH, add, conjugate, constant, lane_zeros, load, multiply_add, store
 from .phasors import MAX_ANGLE, phasor
 
@@ -127,7 +127,7 @@ def _sweep(
         port, entry = port + size, entry + size * size
 
 
-@compiled
+@in_place
 def _propagate(
     start: ComplexArray,
     sizes: IntArray,
@@ -155,7 +155,7 @@ def _propagate(
     return valid
 
 
-@compiled
+@in_place
 def _propagate_vjp(
     start: ComplexArray,
     sizes: IntArray,

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from .._types import ComplexArray, IntArray, RealArray
 from . import glynn
-from .jit import compiled, inner
+from .jit import in_place, inner
 from .lanes import add, clear, conjugate, constant, load, multiply_add, product, store
 
 Pair: TypeAlias = tuple[RealArray, RealArray]  # the panels of the left and of the right factors
@@ -65,7 +65,7 @@ def _emit(t: RealArray, matrices: ComplexArray, double: RealArray, single: float
             store(a, j, k, multiply_add(factor, load(t, j, k), vacuum))
 
 
-@compiled
+@in_place
 def add_sums(
     panels: Pair, tasks: IntArray, part: Part, tables: Tables, workspace: Any, out: RealArray
 ) -> None:
@@ -86,7 +86,7 @@ def add_sums(
         add(out, tasks[task, 0], tasks[task, 1], total)
 
 
-@compiled
+@in_place
 def add_gradients(
     panels: Pair,
     tasks: IntArray,

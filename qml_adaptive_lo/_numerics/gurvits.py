@@ -15,7 +15,7 @@ import numpy as np
 from .. import _costs as costs
 from .._types import ComplexArray, Counts, IntArray, RealArray
 from .fock import log_factorial
-from .jit import compiled
+from .jit import in_place
 
 DRAW_MULTIPLE = 256  # draws come in batches of a multiple of this many
 _BATCH_ENTRIES = 2**16  # roots drawn at once, so that a batch stays in the second-level cache
@@ -86,7 +86,7 @@ def _log_ratio(counts: IntArray) -> float:
     return log_factorial(bunched) - float(bunched @ np.log(bunched))
 
 
-@compiled
+@in_place
 def _multiply_rows(sums: RealArray, powers: IntArray, real: RealArray, imag: RealArray) -> None:
     for row in range(len(powers)):
         row_real, row_imag = sums[row], sums[len(powers) + row]

@@ -18,7 +18,7 @@ from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from .._types import ComplexArray, RealArray
-from .jit import compiled, inner
+from .jit import in_place, inner
 
 # numba files cached code under the features of its target, which NUMBA_CPU_NAME can set apart from
 # the host's. WIDTH is compiled into that code, so it must follow the same features.
@@ -237,7 +237,7 @@ def from_lanes(panels: RealArray, count: int) -> ComplexArray:
     return values.reshape(len(panels) * WIDTH, *values.shape[2:])[:count]
 
 
-@compiled
+@in_place
 def _pack(matrices: ComplexArray, panels: RealArray) -> None:
     for panel in range(len(panels)):
         members = matrices[panel * WIDTH : (panel + 1) * WIDTH]

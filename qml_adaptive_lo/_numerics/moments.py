@@ -18,7 +18,7 @@ import numpy as np
 
 from .._types import ComplexArray, Counts, IntArray, RealArray
 from .fock import basis, ladder
-from .jit import compiled
+from .jit import in_place
 
 _UPDATES_PER_CALL = 2**25  # about 0.05 s
 
@@ -87,7 +87,7 @@ def _diagonal(
     return np.concatenate([table.diagonal().real for table in tables])
 
 
-@compiled
+@in_place
 def _add_raised(
     term: ComplexArray, rows: Any, columns: Any, factors: ComplexArray, out: ComplexArray
 ) -> None:

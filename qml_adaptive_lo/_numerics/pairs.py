@@ -16,7 +16,7 @@ import numpy as np
 
 from .._types import ComplexArray, Counts, IntArray, RealArray
 from . import glynn
-from .jit import compiled, inner
+from .jit import in_place, inner
 from .lanes import (
     WIDTH,
     add,
@@ -135,7 +135,7 @@ def _fill(left: Any, right: RealArray, layout: Any, matrix: RealArray) -> None:
             store(matrix, left.shape[1] + row, j, load(right, b_modes[row], j))
 
 
-@compiled
+@in_place
 def _add_all(
     left: ComplexArray,
     panels: RealArray,
@@ -155,7 +155,7 @@ def _add_all(
             add(out, row, panel, value)
 
 
-@compiled
+@in_place
 def _add_aligned(
     left: RealArray,
     panels: RealArray,
@@ -172,7 +172,7 @@ def _add_aligned(
         add(out, 0, panel, value)
 
 
-@compiled
+@in_place
 def _add_gradients(
     left: ComplexArray,
     panels: RealArray,

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._types import ComplexArray, RealArray
 from . import glynn
-from .jit import compiled
+from .jit import in_place
 from .lanes import add, from_lanes, lane_zeros, to_lanes
 
 _RUNS_PER_CALL = 4096  # about 0.1 s
@@ -53,7 +53,7 @@ def _padded(matrices: ComplexArray, spare_columns: int = 0) -> tuple[RealArray, 
     return to_lanes(padded), columns + pad
 
 
-@compiled
+@in_place
 def _add_permanents(
     panels: RealArray, nodes: ComplexArray, start: int, stop: int, work: RealArray, out: RealArray
 ) -> None:
@@ -62,7 +62,7 @@ def _add_permanents(
         add(out, index, 0, value)
 
 
-@compiled
+@in_place
 def _add_derivatives(
     panels: RealArray, nodes: ComplexArray, start: int, stop: int, work: RealArray, out: RealArray
 ) -> None:

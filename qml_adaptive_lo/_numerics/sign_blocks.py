@@ -21,7 +21,7 @@ import numpy as np
 
 from .. import _costs as costs
 from .._types import ComplexArray, IntArray, RealArray
-from .jit import compiled, inner
+from .jit import in_place, inner
 from .lanes import constant, from_lanes, lane_zeros, load, multiply_add, store, to_lanes
 
 _TRANSFORM_BITS = 6  # two passes of eight numbers, which stay in registers
@@ -95,7 +95,7 @@ def _hadamard_row(index: int) -> RealArray:
     return 1.0 - 2.0 * (np.bitwise_count(np.arange(TRANSFORM) & index) % 2)
 
 
-@compiled
+@in_place
 def _sum_draws(
     matrix: ComplexArray,
     words: IntArray,

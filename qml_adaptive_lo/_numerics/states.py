@@ -15,7 +15,7 @@ import numpy as np
 
 from .._types import ComplexArray, Counts, IntArray, RealArray
 from .fock import ladder, log_factorial
-from .jit import compiled
+from .jit import in_place
 from .lanes import WIDTH, add, constant, from_lanes, lane_zeros, load, multiply_add, store, to_lanes
 
 CACHED_TABLE_BYTES = 2**20  # a lane table this small stays in cache, so empty lanes cost little
@@ -94,7 +94,7 @@ def _detections(outcome: Counts) -> tuple[IntArray, IntArray, IntArray, IntArray
     return firing, counts.sum(axis=1), fewer, more
 
 
-@compiled
+@in_place
 def _expand(u: Any, steps: Any, table: Any, photons: int) -> None:
     """Fill the part of the table that the first `photons` columns of `u` reach."""
     firing, detected, fewer, _, starts, up = steps
@@ -118,7 +118,7 @@ def _expand(u: Any, steps: Any, table: Any, photons: int) -> None:
                     store(table, pattern, child, total)
 
 
-@compiled
+@in_place
 def _contract(u: Any, steps: Any, table: Any, d_u: Any) -> None:
     """Run `_expand` backwards, and add the derivatives by `u` to `d_u`.
 
@@ -145,7 +145,7 @@ def _contract(u: Any, steps: Any, table: Any, d_u: Any) -> None:
                 store(table, pattern, node, total)
 
 
-@compiled
+@in_place
 def _forward(columns: Any, count: int, work: Any, states: Any, squares: Any) -> None:
     """Fill whichever of `states` and `squares` is not None."""
     steps, table, top, norms = work
@@ -161,7 +161,7 @@ def _forward(columns: Any, count: int, work: Any, states: Any, squares: Any) -> 
                     squares[np.uint64(first + lane), i] = real * real + imag * imag
 
 
-@compiled
+@in_place
 def _backward(
     columns: Any, count: int, work: Any, d_states: Any, d_squares: Any, d_columns: Any
 ) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._types import ComplexArray, IntArray, RealArray
-from .jit import compiled, inner
+from .jit import in_place, inner
 from .lanes import WIDTH, constant, four_sums, lane_zeros, multiply_parts, regroup, store
 
 KETS_AT_ONCE = 2 * WIDTH
@@ -13,31 +13,37 @@ _LINE = 8  # numbers in a cache line
 
 
 def vector_overlaps(left: ComplexArray, right: ComplexArray, upper: bool) -> RealArray:
-    """Return ``abs(left.conj() @ right.T) ** 2``, or at least its `upper` triangle."""
+    """Return ``abs(left.conj() @ right.T) ** 2``, or at least its `upper` triangle.
+
+    `right` has at least `KETS_AT_ONCE` rows.
+    """
     bras, kets = np.ascontiguousarray(left, complex), np.ascontiguousarray(right, complex)
-    out = np.empty((len(left), -(-len(right) // KETS_AT_ONCE), 2, WIDTH))
-    _overlaps(bras.T, kets, upper, lane_zeros(left.shape[1], 2, allocate=np.empty), out)
-    return out.reshape(len(left), -1)[:, : len(right)]
+    out = np.empty((len(left), len(right)))
+    # A lane matrix whose entry [i, j] is the run of numbers that starts at out[i, j].
+    shape = len(left), len(right) - KETS_AT_ONCE + 1, 2, WIDTH
+    runs: RealArray = np.ndarray(shape, buffer=out, strides=(*out.strides, 8 * WIDTH, 8))
+    _overlaps(bras.T, kets, upper, lane_zeros(left.shape[1], 2, allocate=np.empty), runs)
+    return out
 
 
-@compiled
+@in_place
 def _overlaps(
     bras: ComplexArray, kets: ComplexArray, upper: bool, packed: RealArray, out: RealArray
 ) -> None:
     """Compare two bras, which are columns, at a time with the kets in two sets of lanes."""
-    for group in range(out.shape[1]):
-        first = group * KETS_AT_ONCE
+    for start in range(0, len(kets), KETS_AT_ONCE):
+        first = min(start, len(kets) - KETS_AT_ONCE)  # the last group may repeat some kets
         for x in range(len(packed)):
             for lane in range(KETS_AT_ONCE):
-                value = kets[np.uint64(min(first + lane, len(kets) - 1)), x]
+                value = kets[np.uint64(first + lane), x]
                 packed[x, lane // WIDTH, 0, lane % WIDTH] = value.real
                 packed[x, lane // WIDTH, 1, lane % WIDTH] = value.imag
         rows = min(len(out), first + KETS_AT_ONCE) if upper else len(out)
         for i in range(0, rows, 2):
             i1 = min(i + 1, rows - 1)
             s00, s01, s10, s11 = four_sums(bras, i, i1, packed, 0, 1, 0, len(packed), True)
-            store(out, i, group, _squared_moduli(s00, s01))
-            store(out, i1, group, _squared_moduli(s10, s11))
+            store(out, i, first, _squared_moduli(s00, s01))
+            store(out, i1, first, _squared_moduli(s10, s11))
 
 
 @inner
@@ -47,7 +53,7 @@ def _squared_moduli(first: Any, second: Any) -> Any:
     return multiply_parts(real, real, multiply_parts(imag, imag, constant(0.0)))
 
 
-@compiled
+@in_place
 def store_moduli(values: RealArray, out: RealArray) -> None:
     """Fill `out` with the squared moduli of the leading numbers of a lane matrix."""
     count = out.shape[1]
@@ -61,7 +67,7 @@ def store_moduli(values: RealArray, out: RealArray) -> None:
             out[i, j] = re * re + im * im
 
 
-@compiled
+@in_place
 def store_tile(
     out: RealArray,
     tile: RealArray,

@@ -153,6 +153,8 @@ def checkpoint() -> None:
 def row_slices(count: int, row_seconds: float, most: int = 512, multiple: int = 1) -> list[slice]:
     """Cut `count` rows into tasks that are short enough to interrupt."""
     size = min(most, int(_TASK_SECONDS / max(row_seconds, 1e-12)))
+    if 0 < count <= size:
+        return [slice(0, count)]
     size = max(multiple, size - size % multiple)
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
@@ -165,8 +167,8 @@ def run_tasks(
     threaded: bool = True,
 ) -> list[Result]:
     """Return ``[function(item) for item in items]``, which should take `seconds` on one core."""
-    if len(items) == 1 and seconds < _THREAD_SECONDS:
-        return [function(items[0])]
+    if seconds < _THREAD_SECONDS:
+        return [function(item) for item in items]
     results: list[Any] = [None] * len(items)
     if _failures.get() is not None:  # inside a task, whose call has the threads already
         for index, item in enumerate(items):
