@@ -9,5 +9,5 @@ myst_heading_anchors = 3
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 autodoc_inherit_docstrings = False
-autodoc_default_options = {"members": True, "exclude-members": "set_score_request"}
+autodoc_default_options = {"members": True, "exclude-members": "set_fit_request, set_score_request"}
 napoleon_use_ivar = True

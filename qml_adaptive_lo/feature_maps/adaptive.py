@@ -68,7 +68,7 @@ class AdaptiveLinearOpticsFeatureMap(CompiledFeatureMap):
         A scale for each feature, an offset for each phase shifter, then for each phase shifter its
         slope in each earlier count. By default ones, zeros and random angles; see `weight_names`.
     frozen : str or sequence of str
-        Names or shell patterns, such as "*.offset", of weights that training leaves alone.
+        Names or shell patterns, such as ``"*.offset"``, of weights that training leaves alone.
     feed_forward : bool
         If False, no phase depends on the counts, and there are no slopes. The mixers are the same.
 

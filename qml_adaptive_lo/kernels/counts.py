@@ -46,9 +46,9 @@ def kernel_from_counts(
         in both directions gets their mean. The spread between repeats enters the errors.
     runs : number or array that broadcasts to `hits`
         How often the source fired for each circuit. 0 marks a circuit that was not measured.
-    rows, columns : (hits, runs), optional
-        For a test matrix, the counts of each row and of each column against itself, with hits of
-        shape (count,) or (repeats, count).
+    rows, columns : pair of arrays, optional
+        For a test matrix, the (hits, runs) of each row and of each column against itself, with
+        hits of shape (count,) or (repeats, count).
     enforce_psd : bool
         Repair a training matrix as the kernel does.
 
