@@ -19,7 +19,7 @@ kernel = AdaptiveLinearOpticsKernel(feature_map=feature_map)
 print(f"Breast cancer data: {len(X_train)} rows to train on, {len(X_test)} to test")
 print(feature_map.interferometer(X[0]))
 print("Warming up. The first run after installing compiles for some seconds.\n")
-kernel.evaluate(X)
+kernel.evaluate(StandardScaler().fit_transform(X))
 
 print(f"{'Kernel':24}{'Accuracy':>9}{'Time':>10}")
 for name, svm in {"Adaptive linear optics": QSVC(quantum_kernel=kernel), "RBF": SVC()}.items():

@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_info
 import qml_adaptive_lo
 from qml_adaptive_lo._engine.exact import StateRoute
 from qml_adaptive_lo._runtime import progress, tasks
-from qml_adaptive_lo.backends import Backend, Cost
+from qml_adaptive_lo.backends import Backend, Cost, NativeBackend
 
 
 class Watched(Backend):
@@ -101,13 +101,16 @@ def test_ctrl_c_stops_the_tiles_and_leaves_the_kernel_usable():
         calls.append(handled.is_set())
         if next(tickets) == 2:
             _thread.interrupt_main()
+        # Real tiles last this long. With shorter ones, a busy machine can keep the GIL from the
+        # main thread for the few milliseconds that all of them take.
+        time.sleep(1e-3)
 
     kernel = kernel_of(backend=Watched(watch), n_jobs=2)
     with pytest.raises(KeyboardInterrupt):
         kernel.evaluate(rows(1500))
     handled.set()
     time.sleep(0.1)  # a thread that was left running would go on counting
-    assert len(calls) < 1000 and not any(calls)  # of about 2,000 tiles
+    assert len(calls) < 300 and not any(calls)  # of over 1,000 tiles
     assert_close(kernel.evaluate(rows(20)), kernel_of().evaluate(rows(20)))
 
 
@@ -145,6 +148,7 @@ def test_an_error_in_another_thread_reaches_the_caller_and_stops_its_task():
 
 
 def test_ctrl_c_stops_one_long_permanent():
+    kernel_of(backend=NativeBackend("permanents")).evaluate(rows(9))  # so that nothing compiles
     kernel = kernel_of(small_map(num_modes=32, num_photons=30), n_jobs=2)  # minutes of work
     with ctrl_c_after(1.0):
         kernel.evaluate(rows(9))
