@@ -10,10 +10,17 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from contextvars import ContextVar, copy_context
 from functools import cache, partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -178,27 +185,26 @@ def run_tasks(
     failures: list[BaseException] = []
     tickets = itertools.count()
 
-    def work(busy: AbstractContextManager[Any]) -> None:
+    def work() -> None:
         _failures.set(failures)
-        with busy:
-            try:
-                while not failures and (index := next(tickets)) < len(items):
-                    results[index] = function(items[index])
-                    running.progress.advance(seconds / len(items))
-            except BaseException as error:
-                failures.append(error)
+        try:
+            while not failures and (index := next(tickets)) < len(items):
+                results[index] = function(items[index])
+                running.progress.advance(seconds / len(items))
+        except BaseException as error:
+            failures.append(error)
 
     with _started("Computing", seconds, None) as running:
         threads = min(running.threads, len(items), 1 + int(seconds / _THREAD_SECONDS))
-        locks = [threading.Lock() for _ in range(threads - 1 if threaded else 0)]
+        crew = _Crew()
         try:
-            for lock in locks:
-                _hand_over(partial(copy_context().run, work, lock))
-            copy_context().run(work, nullcontext())
-            _wait_for(locks)
+            for _ in range(threads - 1 if threaded else 0):
+                _hand_over(partial(copy_context().run, crew.run, work))
+            copy_context().run(work)
+            crew.wait()
         except BaseException as error:
             failures.append(error)
-            _wait_for(locks)
+            crew.wait()
     if failures:
         interrupts = [error for error in failures if isinstance(error, KeyboardInterrupt)]
         raise (interrupts or failures)[0]
@@ -224,13 +230,28 @@ def _serve(inbox: SimpleQueue[Callable[[], None]]) -> None:
         _idle.append(inbox)
 
 
-def _wait_for(locks: Sequence[Any]) -> None:
-    """Wait for the threads that are at work. One that starts later finds nothing to do."""
-    for lock in locks:
-        while lock.locked():
+class _Crew:
+    """The other threads of one call. The caller takes no lock, which Ctrl-C could leave held."""
+
+    def __init__(self) -> None:
+        self._working: set[int] = set()
+        self._finished: SimpleQueue[None] = SimpleQueue()
+
+    def run(self, work: Callable[[], None]) -> None:
+        """Do the work, in one of those threads."""
+        self._working.add(threading.get_ident())
+        try:
+            work()
+        finally:
+            self._working.remove(threading.get_ident())
+            self._finished.put(None)
+
+    def wait(self) -> None:
+        """Wait for the threads that are at work. One that starts later finds nothing to do."""
+        while self._working:
             checkpoint()
-            if lock.acquire(timeout=_POLL_SECONDS):
-                lock.release()
+            with suppress(Empty):
+                self._finished.get(timeout=_POLL_SECONDS)
 
 
 def stream_tasks(

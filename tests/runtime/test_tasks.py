@@ -131,6 +131,21 @@ def test_a_thread_that_starts_after_ctrl_c_does_nothing(monkeypatch):
         assert tasks.run_tasks(abs, [-1, -2], 1.0, threaded=False) == [1, 2]  # the job goes on
 
 
+def test_ctrl_c_while_waiting_for_another_thread_ends_the_call():
+    """The signal arrives just as that thread finishes, and so wakes the waiting caller."""
+    caller, meeting = threading.get_ident(), threading.Barrier(2)
+
+    def task(_):
+        meeting.wait(timeout=60)
+        if threading.get_ident() != caller:
+            time.sleep(0.02)
+            _thread.interrupt_main()
+
+    with tasks.job("Outer", 1.0, n_jobs=2), pytest.raises(KeyboardInterrupt):
+        tasks.run_tasks(task, range(2), 1.0)
+        time.sleep(1)  # in case the call had just ended
+
+
 def test_an_error_in_another_thread_reaches_the_caller_and_stops_its_task():
     caller, meeting = threading.get_ident(), threading.Barrier(2)
 
