@@ -9,7 +9,7 @@ from .._runtime.limits import Work
 from .._runtime.memo import row_cache
 from .._runtime.tasks import row_slices, run_tasks
 from .._types import IntArray, RealArray
-from .branches import Batch, Branches, BranchShape, matching
+from .branches import Batch, Branches, matching
 from .exact import StateRoute
 from .plan import Plan
 from .routes import Route, as_estimate, summed
@@ -89,10 +89,7 @@ def prepare_rows(plan: Plan, batch: Batch, name: str) -> Batch:
     least = total.value.min()
     for i, route in enumerate(routes):
         if not least > route.highest_floor**2:
-            # Entries are divided by these roots, which with one ideal branch are Pr[p].
-            roots = np.sqrt(np.maximum(total.value, 0.0))
-            floors = route.probability_floor(branches[i])
-            check_probabilities(route, batch.shapes[i], batch.rows, name, roots, floors)
+            _check_floor(route, branches[i], total.value, batch.rows, name)
     return Batch(batch.rows, tuple(branches), probabilities, *total)
 
 
@@ -106,22 +103,19 @@ def _joined(batch: Batch, parts: Sequence[Batch]) -> Batch:
     return Batch(batch.rows, branches, *(None if f[0] is None else np.hstack(f) for f in figures))
 
 
-def check_probabilities(
-    route: Route,
-    shape: BranchShape,
-    rows: IntArray,
-    name: str,
-    probabilities: RealArray,
-    floors: RealArray | float,
+def _check_floor(
+    route: Route, branches: Branches, self_overlaps: RealArray, rows: IntArray, name: str
 ) -> None:
-    """Refuse the first of the `rows` of table `name` whose Pr[p] is not above its floor."""
-    if (reliable := probabilities > floors).all():
+    """Refuse the first of the `rows` of table `name` that is not above the route's floor."""
+    # Entries are divided by these roots, which with one ideal branch are Pr[p].
+    roots, floors = np.sqrt(np.maximum(self_overlaps, 0.0)), route.probability_floor(branches)
+    if (reliable := roots > floors).all():
         return
     index = int(reliable.argmin())
     figure = "probability" if route.ideal else "a hit rate with itself whose root is"
     error = RareOutcomeError(
-        f"In row {rows[index]} of {name}, the outcome {shape.outcome} has {figure} "
-        f"{probabilities[index]:.3g}. It is impossible, or too rare for a reliable result: the "
+        f"In row {rows[index]} of {name}, the outcome {branches.shape.outcome} has {figure} "
+        f"{roots[index]:.3g}. It is impossible, or too rare for a reliable result: the "
         f'"{route.name}" route needs more than {np.broadcast_to(floors, len(rows))[index]:.3g}. '
         f"{route.rare_remedy}"
     )

@@ -23,6 +23,7 @@ from ..optics.noise import Noise, as_noise
 Objective = Callable[[RealArray], tuple[float, RealArray]]
 PullBack = Callable[[ArrayLike], Gradients]
 
+SIDE_NAMES = ("x_vec", "y_vec")  # what errors call the two tables
 _LEAST_JOB_SECONDS = 1e-3  # long enough for a job to hold BLAS to one thread
 
 
@@ -151,16 +152,16 @@ class PhotonicKernel(Versioned, TrainableKernel, BaseEstimator):
             positions.append(known[str(key)])
         return positions
 
-    def _rows(
+    def _sides(
         self, x_vec: ArrayLike, y_vec: ArrayLike | None, merge: bool = True
-    ) -> tuple[RealArray, RealArray | None]:
-        """Check both tables. If `merge`, the second comes back as None if it is the first again."""
+    ) -> list[RealArray]:
+        """Return the checked tables. If `merge`, a second that equals the first is left out."""
         x = self.feature_map.checked_rows(x_vec, "x_vec")
         if y_vec is None or (merge and y_vec is x_vec):
-            return x, None
+            return [x]
         check_columns(x_vec, "x_vec", column_names(y_vec), "y_vec")
         y = self.feature_map.checked_rows(y_vec, "y_vec")
-        return x, None if merge and np.array_equal(x, y) else y
+        return [x] if merge and np.array_equal(x, y) else [x, y]
 
 
 def checked_kernel(kernel: Any, name: str) -> PhotonicKernel:

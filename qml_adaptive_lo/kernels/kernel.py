@@ -22,13 +22,12 @@ from ..feature_maps import FeatureMap
 from ..feature_maps.base import checked_map
 from ..optics.noise import Noise
 from . import shots as counting
-from .base import PhotonicKernel, PullBack, checked_derivative
+from .base import SIDE_NAMES, PhotonicKernel, PullBack, checked_derivative
 from .cost import CostReport, cost_report
 from .repair import repair_psd
 from .routing import differentiable_routes, offered_routes
 from .usefulness import warn_if_uninformative
 
-_NAMES = ("x_vec", "y_vec")
 _UNDRAWN = DrawnSeed(0)
 
 
@@ -141,7 +140,7 @@ class AdaptiveLinearOpticsKernel(PhotonicKernel):
         >>> cost.lemma_terms, cost.state_dimension, cost.route
         (784, 38760, 'permanents')
         """
-        sides = _sides(*self._rows(x_vec, y_vec))
+        sides = self._sides(x_vec, y_vec)
         noise = self.feature_map.noise_in_force(self.noise)
         plan, work = self._plan(sides, noise, self._routes(noise))
         return cost_report(self.feature_map, noise, plan, work, sides, self.shots or 1)
@@ -185,21 +184,23 @@ class AdaptiveLinearOpticsKernel(PhotonicKernel):
         ((2, 2), (1, 2))
         """
         feature_map, n_jobs = copy.copy(self.feature_map), self.n_jobs  # as they are now
-        sides = [rows.copy() for rows in _sides(*self._rows(x_vec, y_vec, merge=False))]
+        sides = [rows.copy() for rows in self._sides(x_vec, y_vec, merge=False)]
         noise = feature_map.noise_in_force(self.noise)
         plan, work = self._plan(sides, noise, self._routes(noise), (by_rows, by_weights))
         plan.check(work)
         forward_seconds = work.seconds / (1 + costs.BACKWARD_PASSES)
         with job("Kernel matrix", forward_seconds, n_jobs):
-            batches = [feature_map.branches(rows, _NAMES[i], noise) for i, rows in enumerate(sides)]
-            gram = gram_matrix(plan, batches, _NAMES)
+            batches = [
+                feature_map.branches(rows, SIDE_NAMES[i], noise) for i, rows in enumerate(sides)
+            ]
+            gram = gram_matrix(plan, batches, SIDE_NAMES)
 
         def pull_back(d_matrix: ArrayLike) -> Gradients:
             d_values = checked_derivative(d_matrix, gram.values.shape)
             d_sides = [np.zeros_like(rows) for rows in sides]
             d_weights = np.zeros_like(feature_map.weight_values)
             with job("Gradient", work.seconds - forward_seconds, n_jobs):
-                for side, batch, d_columns in gram_vjp(gram, d_values, _NAMES):
+                for side, batch, d_columns in gram_vjp(gram, d_values, SIDE_NAMES):
                     d_rows, part = feature_map.vjp(
                         sides[side], batch, d_columns, by_rows=by_rows, by_weights=by_weights
                     )
@@ -212,14 +213,16 @@ class AdaptiveLinearOpticsKernel(PhotonicKernel):
     def _estimate(self, x_vec: ArrayLike, y_vec: ArrayLike | None) -> Estimate:
         """Plan, build the branches, fill the matrix, then draw the shots and repair."""
         feature_map = checked_map(self.feature_map)
-        sides = _sides(*self._rows(x_vec, y_vec))
+        sides = self._sides(x_vec, y_vec)
         noise = feature_map.noise_in_force(self.noise)
         plan, work = self._plan(sides, noise, self._routes(noise, draw_seed=True))
         plan.check(work)
         draws_shots, repairs = self._later_steps(plan)
         with job("Kernel matrix", work.seconds, self.n_jobs):
-            batches = [feature_map.branches(rows, _NAMES[i], noise) for i, rows in enumerate(sides)]
-            gram = gram_matrix(plan, batches, _NAMES)
+            batches = [
+                feature_map.branches(rows, SIDE_NAMES[i], noise) for i, rows in enumerate(sides)
+            ]
+            gram = gram_matrix(plan, batches, SIDE_NAMES)
             result = Estimate(gram.values, gram.errors, gram.runs)
             if draws_shots and gram.values.size:
                 result = self._with_shots(gram, sides)
@@ -243,7 +246,7 @@ class AdaptiveLinearOpticsKernel(PhotonicKernel):
         feature_map, entries = self.feature_map, len(sides[0]) * len(sides[-1])
         if backward:
             routes = differentiable_routes(routes, self.backend, self.shots)
-        shapes = [feature_map.shapes(rows, _NAMES[i], noise) for i, rows in enumerate(sides)]
+        shapes = [feature_map.shapes(rows, SIDE_NAMES[i], noise) for i, rows in enumerate(sides)]
         both = shapes[0] if len(sides) == 1 else merged(shapes)  # the map is set up only once
         if noise is not None and both and not callable(feature_map.outcome):
             photons = max(s.num_photons + s.num_detected for each in both for s in each)
@@ -264,7 +267,7 @@ class AdaptiveLinearOpticsKernel(PhotonicKernel):
     def _work(self, x: RealArray, y: RealArray | None = None, backward: bool = False) -> Work:
         noise = self.feature_map.noise_in_force(self.noise)
         by_weights = (False, True) if backward else None
-        return self._plan(_sides(x, y), noise, self._routes(noise), by_weights)[1]
+        return self._plan([x] if y is None else [x, y], noise, self._routes(noise), by_weights)[1]
 
     def _later_steps(self, plan: Plan) -> tuple[bool, bool]:
         """Say whether shots are drawn after the matrix, and whether it is then repaired."""
@@ -296,7 +299,3 @@ class AdaptiveLinearOpticsKernel(PhotonicKernel):
         if draw_seed and seed is None and routes[0].estimates:
             return offered_routes(self.backend, noise, shots, DrawnSeed(resolve_seed(None)), every)
         return routes
-
-
-def _sides(x: RealArray, y: RealArray | None) -> list[RealArray]:
-    return [x] if y is None else [x, y]

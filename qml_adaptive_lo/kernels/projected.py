@@ -18,12 +18,11 @@ from .._types import Gradients, RealArray
 from ..feature_maps import FeatureMap
 from ..feature_maps.base import checked_map
 from ..optics.noise import Noise
-from .base import PhotonicKernel, PullBack, checked_derivative
+from .base import SIDE_NAMES, PhotonicKernel, PullBack, checked_derivative
 from .metrics import Fidelity, Gaussian, Metric
 from .repair import repair_psd
 from .usefulness import warn_if_uninformative
 
-_NAMES = ("x_vec", "y_vec")
 _METRICS = ("gaussian", "fidelity")
 
 
@@ -100,14 +99,16 @@ class ProjectedKernel(PhotonicKernel):
         The arguments and the errors are those of `AdaptiveLinearOpticsKernel.evaluate`.
         """
         self._check()
-        sides = [rows for rows in self._rows(x_vec, y_vec) if rows is not None]
+        sides = self._sides(x_vec, y_vec)
         if not all(map(len, sides)):
             return np.zeros((len(sides[0]), len(sides[-1])))
         measurement, metric, work = self._plan(sides)
         work.check(f"A {len(sides[0])} x {len(sides[-1])} projected kernel matrix")
         seed = 0 if self.shots is None else resolve_seed(self.seed)
         with job("Kernel matrix", work.seconds, self.n_jobs):
-            features = [measurement.values(rows, _NAMES[i], seed) for i, rows in enumerate(sides)]
+            features = [
+                measurement.values(rows, SIDE_NAMES[i], seed) for i, rows in enumerate(sides)
+            ]
             matrix = metric.matrix([metric.prepare(side) for side in features])
         if len(sides) == 1:
             warn_if_uninformative(matrix)
@@ -128,7 +129,7 @@ class ProjectedKernel(PhotonicKernel):
         """
         self._check()
         check_differentiable(self.shots)
-        sides = [rows.copy() for rows in self._rows(x_vec, y_vec, merge=False) if rows is not None]
+        sides = [rows.copy() for rows in self._sides(x_vec, y_vec, merge=False)]
         if not all(map(len, sides)):
             raise ValueError("A gradient needs at least one row on each side; got an empty table.")
         wanted, n_jobs = {"by_rows": by_rows, "by_weights": by_weights}, self.n_jobs
@@ -136,7 +137,9 @@ class ProjectedKernel(PhotonicKernel):
         work.check(f"A {len(sides[0])} x {len(sides[-1])} projected kernel matrix's gradient")
         forward_seconds = work.seconds / (1 + costs.BACKWARD_PASSES)
         with job("Kernel matrix", forward_seconds, n_jobs):
-            readings = [measurement.vjp(rows, _NAMES[i], **wanted) for i, rows in enumerate(sides)]
+            readings = [
+                measurement.vjp(rows, SIDE_NAMES[i], **wanted) for i, rows in enumerate(sides)
+            ]
             points = [metric.prepare(features) for features, _ in readings]
             matrix = metric.matrix(points)
 
@@ -154,7 +157,7 @@ class ProjectedKernel(PhotonicKernel):
     def _plan(self, sides: list[RealArray], backward: bool = False, **wanted: bool) -> _Plan:
         """Estimate the whole call. Nothing is built, and nothing is refused for its size."""
         feature_map, noise = self.feature_map, self.feature_map.noise_in_force(self.noise)
-        shapes = [feature_map.shapes(rows, _NAMES[i], noise) for i, rows in enumerate(sides)]
+        shapes = [feature_map.shapes(rows, SIDE_NAMES[i], noise) for i, rows in enumerate(sides)]
         both = merged(shapes)
         sizes, shots = final_sizes(feature_map, both), as_shots(self.shots)
         # A pull-back runs later, on the map as it is now.

@@ -108,6 +108,7 @@ class TrainingLoss:
 
     def probe(self, point: RealArray, rng: np.random.Generator) -> tuple[float, RealArray]:
         """Estimate the loss and its gradient from counts alone, at pairs of nearby angles."""
+        assert self.shots is not None
         biases = slice(self.model.num_modes**2, self.model.num_weights)
         losses, gradient = [], np.zeros_like(point)
         for _ in range(_PROBES_PER_STEP):
@@ -115,7 +116,8 @@ class TrainingLoss:
             direction[biases] = 0.0  # they are classical, and have an exact derivative
             for step in (_PROBE, -_PROBE):
                 weights, feature_map = self.split(point + step * direction)
-                bins = bin_frequencies(self._run(weights, feature_map).bins, self.shots, rng)
+                chances = np.minimum(self._run(weights, feature_map).bins, 1.0)
+                bins = rng.multinomial(self.shots, chances) / self.shots  # Eq. 25
                 loss, d_scores = self._cross_entropy(weights, bins)
                 losses.append(loss)
                 gradient += loss * direction / step
@@ -154,8 +156,3 @@ class TrainingLoss:
         if not self.trained.any():
             return np.zeros(0)
         return self.model.feature_map.weight_values[self.trained]
-
-
-def bin_frequencies(bins: RealArray, shots: int | None, rng: np.random.Generator) -> RealArray:
-    """Return how often each bin comes up in `shots` kept runs (Eq. 25)."""
-    return bins if shots is None else rng.multinomial(shots, np.minimum(bins, 1.0)) / shots
