@@ -11,7 +11,6 @@ from .._numerics.counters import Counter
 from .._numerics.few_detectors import BLOCK, DetectorSum
 from .._numerics.quadrature import MOST_DEGREE, sizes, source_chances
 from .._runtime.limits import Work
-from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, Counts, IntArray, RealArray
 from .branches import Branches
 from .device import Device
@@ -156,7 +155,7 @@ def _detector_sum(branches: Branches, counts: tuple[Any, ...]) -> DetectorSum:
         response = shape.device.response(mode, most).T[:most]
         responses.append(response if count is None else np.eye(1, len(response), count) @ response)
     rows = _roots(shape, len(counts)) * branches.columns[:, : len(counts), sources.columns]
-    return DetectorSum(rows, sources.chances, responses, checkpoint)
+    return DetectorSum(rows, sources.chances, responses)
 
 
 def _pulled_back(branches: Branches, d_chances: RealArray, d_matrices: Any) -> ComplexArray:

@@ -9,7 +9,6 @@ from .._numerics import fock
 from .._numerics.chosen_states import ChosenStates, in_lanes
 from .._runtime.limits import Work, saturate
 from .._runtime.memo import SMALL_TABLE_BYTES, cached_table
-from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, RealArray
 from .branches import Branches
 from .methods import whole_lanes
@@ -66,7 +65,7 @@ def _graph_size(shape: BranchShape) -> tuple[float, float, float]:
 
 def _new_builder(shape: BranchShape) -> ChosenStates:
     scale = np.exp(fock.log_factorial(shape.input_state))
-    return ChosenStates(shape.outputs(), scale, checkpoint)
+    return ChosenStates(shape.outputs(), scale)
 
 
 def _builder(shape: BranchShape) -> ChosenStates:

@@ -5,7 +5,6 @@ import numpy as np
 from .. import _costs as costs
 from .._numerics.moments import one_mode_probability
 from .._runtime.limits import Work
-from .._runtime.tasks import checkpoint
 from .branches import Branches
 from .methods import Method, Values
 from .shapes import BranchShape
@@ -33,5 +32,5 @@ class LongMoments(Method):
         shape, (count,) = branches.shape, branches.shape.outcome
         _, first, photons = np.unique(shape.photon_modes, return_index=True, return_counts=True)
         rows = abs(branches.columns[:, 0, first]) ** 2
-        found = [one_mode_probability(row, photons, count, checkpoint) for row in rows]
+        found = [one_mode_probability(row, photons, count) for row in rows]
         return Values(np.array(found))

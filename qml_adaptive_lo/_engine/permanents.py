@@ -14,7 +14,7 @@ from .._numerics.pairs import PairSum
 from .._numerics.permanents import LongPermanent
 from .._numerics.root_sums import PANELS
 from .._runtime.limits import Work, saturate
-from .._runtime.tasks import checkpoint, even_slices, run_tasks
+from .._runtime.tasks import even_slices, run_tasks
 from .._types import ComplexArray, Counts, RealArray
 from .branches import Branches
 from .floors import UNDERFLOW, amplitude_floor, couplings
@@ -91,7 +91,7 @@ class PermanentRoute(Route):
 
     def _pair_sum(self, bra: ComplexArray, left: Branches, right: Branches) -> Any:
         """Set up Glynn's sum between the columns `bra` of `left` and the columns of `right`."""
-        return PairSum(bra, left.shape.outcome, right.columns, right.shape.outcome, checkpoint)
+        return PairSum(bra, left.shape.outcome, right.columns, right.shape.outcome)
 
 
 class LemmaProbability(Method):

@@ -11,7 +11,6 @@ from .._numerics.lanes import WIDTH
 from .._numerics.sparse import SparsePermanent
 from .._runtime.limits import Work
 from .._runtime.memo import row_cache
-from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, IntArray, RealArray
 from .branches import Branches
 from .floors import UNDERFLOW
@@ -54,7 +53,7 @@ class SparseRoute(Route):
     def probability_floor(self, branches: Branches) -> RealArray:
         """Return the floor from the estimated rounding, since many heralds may cost no digits."""
         (permanent, scale), columns = _permanent(branches, branches), branches.columns
-        errors = permanent.rounding(columns, columns, _aligned(branches), checkpoint)
+        errors = permanent.rounding(columns, columns, _aligned(branches))
         return scale * errors / PRECISION + UNDERFLOW
 
     def overlaps_vjp(
@@ -63,7 +62,7 @@ class SparseRoute(Route):
         """Differentiate by the entries of the conjugate columns that can be other than 0."""
         (permanent, scale), wanted = _permanent(left, right), d_overlaps != 0
         pairs, d_moduli = np.argwhere(wanted), scale**2 * d_overlaps[wanted]
-        return permanent.gradients(left.columns, right.columns, pairs, d_moduli, checkpoint)
+        return permanent.gradients(left.columns, right.columns, pairs, d_moduli)
 
 
 class SparseProbability(Method):
@@ -104,7 +103,7 @@ def _permanent(left: Branches, right: Branches) -> tuple[SparsePermanent, float]
 
 def _moduli(left: Branches, right: Branches, pairs: IntArray) -> RealArray:
     permanent, scale = _permanent(left, right)
-    products = scale * permanent.values(left.columns, right.columns, pairs, checkpoint)
+    products = scale * permanent.values(left.columns, right.columns, pairs)
     return products.real**2 + products.imag**2
 
 

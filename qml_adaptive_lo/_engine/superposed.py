@@ -20,7 +20,6 @@ from .._numerics.annihilation import (
 from .._numerics.lanes import WIDTH
 from .._runtime.limits import TooLargeError, Work, saturate
 from .._runtime.memo import cached_table
-from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, Counts, RealArray
 from .branches import Branches
 from .methods import whole_lanes
@@ -43,7 +42,7 @@ class SuperposedStates(StateMethod):
 
     def states(self, branches: Branches) -> ComplexArray:
         shape = branches.shape
-        return amplitudes(steps_of(shape), _outputs(shape), *branches.parts, checkpoint)
+        return amplitudes(steps_of(shape), _outputs(shape), *branches.parts)
 
     def vjp(self, branches: Branches, d_value: ComplexArray) -> ComplexArray:
         return self.squares_vjp(branches, np.asarray(d_value, dtype=np.complex128))
@@ -51,9 +50,7 @@ class SuperposedStates(StateMethod):
     def squares_vjp(self, branches: Branches, d_squares: Any) -> ComplexArray:
         shape = branches.shape
         tables = steps_of(shape), _outputs(shape)
-        return shape.with_amplitudes(
-            *amplitudes_vjp(*tables, *branches.parts, checkpoint, d_squares)
-        )
+        return shape.with_amplitudes(*amplitudes_vjp(*tables, *branches.parts, d_squares))
 
 
 def removal_work(shape: BranchShape, rows: int, lists: Iterable[int]) -> Work:

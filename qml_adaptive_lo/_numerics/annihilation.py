@@ -10,12 +10,13 @@ Lists of rows that begin alike share those steps, and only one state is kept for
 A need not be square or unitary. `WIDTH` branches are computed at once.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, IntArray, RealArray
 from .fock import root_factorials
 from .jit import in_place, inner
@@ -64,16 +65,12 @@ def outputs(patterns: IntArray, photons: int) -> Outputs:
 
 
 def amplitudes(
-    steps: Lowering,
-    wanted: Outputs,
-    matrices: ComplexArray,
-    states: ComplexArray,
-    pause: Callable[[], None],
+    steps: Lowering, wanted: Outputs, matrices: ComplexArray, states: ComplexArray
 ) -> ComplexArray:
     """Return the `wanted` amplitudes for each branch's matrix, and its amplitudes of the terms."""
     light, out = to_lanes(matrices), np.zeros((len(states), len(wanted.rows)), np.complex128)
     states, table = np.array(states, order="C"), lane_zeros(1, int(steps.starts[-1]))
-    for part in _parts(steps, wanted, len(states), pause):
+    for part in _parts(steps, wanted, len(states)):
         _forward(steps, wanted, part, light, states, table, out)
     return out
 
@@ -83,7 +80,6 @@ def amplitudes_vjp(
     wanted: Outputs,
     matrices: ComplexArray,
     states: ComplexArray,
-    pause: Callable[[], None],
     d_values: Any,
 ) -> tuple[ComplexArray, ComplexArray]:
     """Return derivatives by the conjugate matrices and states.
@@ -94,18 +90,16 @@ def amplitudes_vjp(
     table, d_table = lane_zeros(2, 1, int(steps.starts[-1]))
     slopes, of_squares = np.array(d_values, np.complex128, order="C"), np.isrealobj(d_values)
     out = lane_zeros(*light.shape[:3]), np.zeros_like(states)
-    for part in _parts(steps, wanted, len(states), pause):
+    for part in _parts(steps, wanted, len(states)):
         _backward(steps, wanted, part, light, states, table, d_table, slopes, of_squares, *out)
     return from_lanes(out[0], len(states)).conj(), out[1]
 
 
-def _parts(
-    steps: Lowering, wanted: Outputs, count: int, pause: Callable[[], None]
-) -> Iterator[tuple[int, int]]:
+def _parts(steps: Lowering, wanted: Outputs, count: int) -> Iterator[tuple[int, int]]:
     """Cut the lists of rows into parts that are short enough to interrupt."""
     size = max(64, _EDGES_PER_PAUSE * WIDTH // ((1 + len(steps.edges)) * (WIDTH + count)))
     for start in range(0, len(wanted.rows), size):
-        pause()
+        checkpoint()
         yield start, min(start + size, len(wanted.rows))
 
 

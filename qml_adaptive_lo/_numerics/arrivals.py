@@ -13,11 +13,11 @@ shape (outcomes, modes, photons), and may leave out the degrees below `lowest`.
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, Counts, RealArray
 from . import fock
 from .emission import interfering_chances
@@ -68,7 +68,7 @@ class Steps(NamedTuple):
 
 
 def by_interfering_sets(
-    layout: Layout, columns: ComplexArray, photons: Photons, lowest: int, pause: Callable[[], None]
+    layout: Layout, columns: ComplexArray, photons: Photons, lowest: int
 ) -> Polynomial:
     """Return G if no light is lost, and S is x everywhere off its diagonal.
 
@@ -108,7 +108,7 @@ def by_interfering_sets(
         # Each turn lets one more photon be emitted or not: it mixes neighbouring sums as in
         # Pascal's triangle, and multiplies the total by a lone photon as in Horner's rule.
         for chance in late[1:]:
-            pause()
+            checkpoint()
             given = [_emitted(*pair, *source) for pair in itertools.pairwise(given)]
             total = _emitted(total, total.times(source[1]), *source) + given[0].scaled(chance)
         to_come = left_out * (overlap < 1) + extra * sum(photons.sizes[:level])
@@ -141,9 +141,7 @@ def interfering_sets_steps(photons: Photons) -> Steps | None:
     return Steps(products, np.full(len(degrees), 72.0))
 
 
-def by_minors(
-    layout: Layout, columns: ComplexArray, photons: Photons, lowest: int, pause: Callable[[], None]
-) -> Polynomial:
+def by_minors(layout: Layout, columns: ComplexArray, photons: Photons, lowest: int) -> Polynomial:
     """Return G for any M and S, by expanding the permanent along its rows.
 
     After j rows, there is a polynomial for each set of j columns: the permanent of that minor.
@@ -160,7 +158,7 @@ def by_minors(
         constants, smaller, minors = (gram[row] * lost[..., row, :]).T, minors, {}
         needed = lowest - most_each * (len(modes) - row - 1)
         for chosen in itertools.combinations(range(len(modes)), row + 1):
-            pause()
+            checkpoint()
             without = given = zero
             for i, column in enumerate(chosen):
                 minor = smaller[chosen[:i] + chosen[i + 1 :]]
@@ -171,7 +169,7 @@ def by_minors(
             extras = extras.times(slopes[row]) + extras.scaled(constants[row])
             minors[chosen] = (without + given.scaled(p1) + extras).from_degree(needed)
     bunched = len(photons.sizes) < len(modes)
-    norm = permanents((gram * same_mode)[None], pause)[0].real if bunched else 1.0
+    norm = permanents((gram * same_mode)[None])[0].real if bunched else 1.0
     (whole,) = minors.values()
     return Polynomial(layout, {d: np.maximum(c.real / norm, 0.0) for d, c in whole.parts.items()})
 

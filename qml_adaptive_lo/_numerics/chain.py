@@ -14,12 +14,12 @@ A photon's internal state, its *label* a, is drawn at the source and never chang
 that photon's row by ``internal[a, c]``. A `LONE` photon shares its label with no other.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, IntArray, RealArray
 from .draws import Keys, uniform
 from .emission import Flags, Labels
@@ -60,18 +60,13 @@ class Exits(NamedTuple):
 
 
 def move(
-    photons: Photons,
-    exits: Exits,
-    histories: IntArray,
-    streams: Keys,
-    counts: IntArray,
-    pause: Callable[[], None],
+    photons: Photons, exits: Exits, histories: IntArray, streams: Keys, counts: IntArray
 ) -> None:
     """Move each run's photons to the exits of its history, and add those detected to `counts`."""
     most = min(len(photons.origins), MOST_PHOTONS)
     totals, cursor = np.zeros((1, 2 * most, 2, WIDTH)), np.zeros(3, np.int64)
     while not _move(photons, exits, histories, streams, counts, totals, cursor, _STEPS_PER_CALL):
-        pause()
+        checkpoint()
 
 
 @compiled

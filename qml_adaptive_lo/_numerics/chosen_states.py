@@ -14,11 +14,11 @@ waste memory, the same code runs on a complex matrix, for one branch at a time.
 """
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, IntArray, RealArray
 from .fock import root_factorials
 from .jit import in_place
@@ -39,12 +39,12 @@ class ChosenStates:
     The patterns all hold the same number of photons, and have a count for every row of U.
     """
 
-    def __init__(self, patterns: IntArray, scale: float, pause: Callable[[], None]) -> None:
+    def __init__(self, patterns: IntArray, scale: float) -> None:
         count, modes = patterns.shape
         exits = np.tile(np.arange(modes, dtype=np.int16), count).repeat(patterns.ravel())
         levels, parents = [exits.reshape(count, -1)], []
         while levels[-1].shape[1]:
-            pause()
+            checkpoint()
             smaller, places = _with_one_removed(levels[-1], modes)
             levels.append(smaller)
             parents.append(places)

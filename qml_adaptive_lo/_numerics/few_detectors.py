@@ -17,13 +17,14 @@ long before. By Cauchy and Schwarz the terms' moduli add up to at most 1, so the
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import laguerre, polynomial
 
+from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, RealArray
 from .quadrature import detector_rule, sizes
 
@@ -61,8 +62,6 @@ class DetectorSum:
     responses : sequence of ndarray
         For each detector, the chance of each count of interest (rows), given the photons that
         arrive (columns). The last column stands for all larger numbers.
-    pause : callable
-        Called between blocks.
 
     Attributes
     ----------
@@ -71,13 +70,9 @@ class DetectorSum:
     """
 
     def __init__(
-        self,
-        rows: ComplexArray,
-        chances: RealArray,
-        responses: Sequence[RealArray],
-        pause: Callable[[], None],
+        self, rows: ComplexArray, chances: RealArray, responses: Sequence[RealArray]
     ) -> None:
-        self._rows, self._f, self._pause = rows, chances, pause
+        self._rows, self._f = rows, chances
         photons, means = [], []
         for marginal in (chances.sum(axis=1), chances.sum(axis=0)):
             numbers = np.arange(len(marginal))
@@ -208,7 +203,7 @@ class DetectorSum:
             x = a.real**2 + a.imag**2
             for index, turns in enumerate(_turns(len(points), rows.shape[1])):
                 if (mirror := [-turn % len(points) for turn in turns]) >= turns:
-                    self._pause()
+                    checkpoint()
                     z = points[turns]
                     t = 1 + ((z - 1) @ intensities)[..., None]
                     yield _Block((index, radii), 1 + (mirror != turns), xi, z, a, x, t)

@@ -12,12 +12,13 @@ L + R matrices. The manual's Methods page derives both.
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .. import _costs as costs
+from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, IntArray, RealArray
 from . import generating_loops as loops
 from . import glynn
@@ -56,10 +57,8 @@ class CircuitSums(ABC):
     of the shorter side, *copied* `WIDTH` times, with `WIDTH` different ones of the longer side.
     """
 
-    def __init__(
-        self, left: ComplexArray, right: ComplexArray, pairs: Pairs, pause: Callable[[], None]
-    ) -> None:
-        self._pairs, self._pause, self._counts = pairs, pause, (len(left), len(right))
+    def __init__(self, left: ComplexArray, right: ComplexArray, pairs: Pairs) -> None:
+        self._pairs, self._counts = pairs, (len(left), len(right))
         self._copied = None if pairs == "aligned" else int(len(right) < len(left))
         self._panels = self._packed(left, 0), self._packed(right, 1)
 
@@ -119,9 +118,9 @@ class ExpansionSum(CircuitSums):
     """The result of an expansion, for circuits with a column for each of its groups."""
 
     def __init__(
-        self, expansion: Expansion, left: ComplexArray, right: ComplexArray, *options: Any
+        self, expansion: Expansion, left: ComplexArray, right: ComplexArray, pairs: Pairs
     ) -> None:
-        super().__init__(left, right, *options)
+        super().__init__(left, right, pairs)
         self._expansion, self._shape = expansion, (left.shape[2], right.shape[2])
 
     def _add_values(self, tasks: IntArray, out: RealArray) -> None:
@@ -145,20 +144,20 @@ class ExpansionSum(CircuitSums):
         step = max(1, _NUMBERS_PER_CALL // self._expansion.size)
         for start in range(0, len(tasks), step):
             yield tasks[start : start + step]
-            self._pause()
+            checkpoint()
 
 
 class SeriesSum(CircuitSums):
     """The sum of a series, with Glynn's formula for each permanent."""
 
     def __init__(
-        self, series: Series, left: ComplexArray, right: ComplexArray, *options: Any
+        self, series: Series, left: ComplexArray, right: ComplexArray, pairs: Pairs
     ) -> None:
         self._nodes, self._photons, rows = series.nodes, right.shape[2], left.shape[2]
         size = max(self._photons, glynn.MIN_SIGNS)
         if size > self._photons:
             right = np.pad(right, [(0, 0), (0, 0), (0, size - self._photons)])
-        super().__init__(left, right, *options)
+        super().__init__(left, right, pairs)
         self._tables, self._size = _tables(series, size), size
         # W, the derivatives of T by each z_i, T, the permanent's matrix, and Glynn's workspace.
         shapes = (rows, size), (rows, size * size), (size, size), (size, size)
@@ -192,7 +191,7 @@ class SeriesSum(CircuitSums):
             stop = min(segment + _SEGMENTS_PER_CALL, segments)
             part = self._nodes[node : node + node_step], (segment, stop)
             yield tasks[task : task + task_step], part
-            self._pause()
+            checkpoint()
 
 
 def _tables(series: Series, size: int) -> loops.Tables:

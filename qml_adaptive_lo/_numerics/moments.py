@@ -7,24 +7,22 @@ If the input j holds t_j photons and has the amplitude u_j in that mode,
 """
 
 import math
-from collections.abc import Callable
 from decimal import Decimal, localcontext
 
 import numpy as np
 
+from .._runtime.tasks import checkpoint
 from .._types import IntArray, RealArray
 
 
-def one_mode_probability(
-    intensities: RealArray, photons: IntArray, count: int, pause: Callable[[], None]
-) -> float:
+def one_mode_probability(intensities: RealArray, photons: IntArray, count: int) -> float:
     """Return Pr[p] for one measured row, in as many digits as its terms of up to 3^n need."""
     with localcontext(prec=30 + int(photons.sum()) // 2):
         product = np.array([Decimal(1)])
         for weight, t in zip(map(Decimal, intensities.tolist()), photons.tolist(), strict=True):
             longer, term = np.concatenate([product, [Decimal(0)] * t]), Decimal(1)
             for j in range(1, t + 1):
-                pause()
+                checkpoint()
                 term *= weight * (t - j + 1) / j**2
                 longer[j : j + len(product)] += product * term
             product = longer

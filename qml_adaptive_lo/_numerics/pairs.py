@@ -9,7 +9,7 @@ The *border* A is um^H with column l repeated p_l times, and B is vm with row l 
 The right-hand branches fill the lanes.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -42,16 +42,8 @@ class PairSum:
     Arrays of branches have shape (count, modes, photons), with the measured modes first.
     """
 
-    def __init__(
-        self,
-        left: ComplexArray,
-        p: Counts,
-        right: ComplexArray,
-        q: Counts,
-        pause: Callable[[], None],
-    ) -> None:
+    def __init__(self, left: ComplexArray, p: Counts, right: ComplexArray, q: Counts) -> None:
         self._left, self._panels, self._count = left, to_lanes(right), len(right)
-        self._pause = pause
         pad = max(0, glynn.MIN_SIGNS - right.shape[2])
         self._signs = right.shape[2] + pad
         self._border = _border(p, q, self._signs)
@@ -98,9 +90,7 @@ class PairSum:
         measured, block = self._measured, spare[0][: d_left.shape[2], : d_right.shape[2]]
         transposes = self._panels[:, measured:].swapaxes(1, 2), block.swapaxes(0, 1)
         segments = glynn.segment_count(self._nodes, self._signs)
-        for start, stop in segment_ranges(
-            len(self._left), segments * len(self._panels), self._pause, 1
-        ):
+        for start, stop in segment_ranges(len(self._left), segments * len(self._panels), 1):
             _add_gradients(
                 self._left[start:stop],
                 self._panels,
@@ -122,7 +112,7 @@ class PairSum:
 
     def _segments(self, rows: int) -> Iterator[tuple[int, int]]:
         segments = glynn.segment_count(self._nodes, self._signs)
-        return segment_ranges(segments, rows * len(self._panels), self._pause)
+        return segment_ranges(segments, rows * len(self._panels))
 
 
 @lru_cache(maxsize=256)

@@ -1,11 +1,12 @@
 """Permanents: of many matrices, one in each lane; or of one, with its terms in the lanes."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
+from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, Counts, IntArray, RealArray
 from . import glynn, root_sums
 from .jit import compiled, in_place
@@ -15,25 +16,23 @@ _SEGMENTS_PER_CALL = 4096  # about 0.1 s
 _FEW_TERMS = 4096
 
 
-def segment_ranges(
-    count: int, segments_each: int, pause: Callable[[], None], least: int = 16
-) -> Iterator[tuple[int, int]]:
-    """Cut `count` items into ranges for compiled calls, with a `pause` for Ctrl-C between them.
+def segment_ranges(count: int, segments_each: int, least: int = 16) -> Iterator[tuple[int, int]]:
+    """Cut `count` items into ranges for compiled calls, with a checkpoint for Ctrl-C between them.
 
     Each item takes `segments_each` segments of Glynn's sum, and a range has at least `least` items.
     """
     step = max(least, _SEGMENTS_PER_CALL // max(1, segments_each))
     for start in range(0, count, step):
         yield start, min(start + step, count)
-        pause()
+        checkpoint()
 
 
-def permanents(matrices: ComplexArray, pause: Callable[[], None]) -> ComplexArray:
+def permanents(matrices: ComplexArray) -> ComplexArray:
     """Return the permanent of each matrix in a (count, n, n) array."""
     panels, signs = _padded(matrices)
     nodes = glynn.quadrature((), signs)
     work, out = lane_zeros(glynn.WORKSPACE_ROWS, signs), lane_zeros(len(panels), 1)
-    for start, stop in segment_ranges(glynn.segment_count(nodes, signs), len(panels), pause):
+    for start, stop in segment_ranges(glynn.segment_count(nodes, signs), len(panels)):
         _add_permanents(panels, nodes, start, stop, work, out)
     return from_lanes(out, len(matrices))[:, 0]
 

@@ -6,12 +6,13 @@ time, depth first, so patterns that begin alike share their work. Only patterns 
 produce are visited, in descending lexicographic order.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._runtime.tasks import checkpoint
 from .._types import IntArray, RealArray
 from . import fock
 from .jit import in_place
@@ -122,7 +123,6 @@ class ReportBlock:
         patterns: NDArray[np.int32],
         arrivals: Polynomial,
         columns: IntArray,
-        pause: Callable[[], None],
     ) -> None:
         """Write each pattern and its chance. Detector i's count goes to ``columns[i]``."""
         sums, steps = np.zeros(self._entries), self.layout.steps
@@ -133,7 +133,7 @@ class ReportBlock:
             rows = slice(first, first + _PATTERNS_PER_PAUSE)
             out = chances[rows], patterns[rows], columns
             place = _walk(out, sums, self._tables, self._beginnings, path, *place)
-            pause()
+            checkpoint()
 
 
 @in_place

@@ -10,12 +10,13 @@ listed once for a pattern of zeros, and the list then runs with a pair of branch
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, Counts, IntArray, RealArray
 from .jit import in_place
 from .lanes import WIDTH, add, constant, lane_zeros, load, store
@@ -58,29 +59,22 @@ class SparsePermanent:
         self.num_numbers = self._one + int(self._pattern.sum()) + sums
         self.num_products = float(shared.sum()) + products if self._order else 0.0
 
-    def values(
-        self, left: ComplexArray, right: ComplexArray, pairs: IntArray, pause: Callable[[], None]
-    ) -> ComplexArray:
+    def values(self, left: ComplexArray, right: ComplexArray, pairs: IntArray) -> ComplexArray:
         """Return the permanent for each pair."""
         out = np.zeros(len(pairs), dtype=np.complex128)
         if self._order:
             steps = self._steps[1]
-            for part, numbers in self._forward(steps, left, right, pairs, pause):
+            for part, numbers in self._forward(steps, left, right, pairs):
                 out[part] = _complex(numbers[steps.targets[-1]], len(out[part]))
         return out
 
     def gradients(
-        self,
-        left: ComplexArray,
-        right: ComplexArray,
-        pairs: IntArray,
-        d_moduli: RealArray,
-        pause: Callable[[], None],
+        self, left: ComplexArray, right: ComplexArray, pairs: IntArray, d_moduli: RealArray
     ) -> tuple[ComplexArray, ComplexArray]:
         """Differentiate ``sum(d_moduli * |values|^2)`` by the conjugate columns in the masks."""
         d_left, d_right = np.zeros_like(left), np.zeros_like(right)
         d_bra, d_ket = d_left[:, self._masks[0]], d_right[:, self._masks[1]]
-        for part, numbers, slopes in self._backward(left, right, pairs, pause):
+        for part, numbers, slopes in self._backward(left, right, pairs):
             lanes = len(pairs[part])
             factors = d_moduli[part] * _complex(numbers[-1], lanes).conj()
             terms = (factors * _complex(slopes[: self._one], lanes)).T
@@ -90,12 +84,10 @@ class SparsePermanent:
         d_left[:, self._masks[0]], d_right[:, self._masks[1]] = d_bra, d_ket
         return d_left, d_right
 
-    def rounding(
-        self, left: ComplexArray, right: ComplexArray, pairs: IntArray, pause: Callable[[], None]
-    ) -> RealArray:
+    def rounding(self, left: ComplexArray, right: ComplexArray, pairs: IntArray) -> RealArray:
         """Estimate the error of `values`, from each number's rounding times the slope by it."""
         out = np.zeros(len(pairs))
-        for part, numbers, slopes in self._backward(left, right, pairs, pause):
+        for part, numbers, slopes in self._backward(left, right, pairs):
             sizes = np.einsum("sapl,sapl->sl", numbers, numbers)
             sizes[: self._one] = 1.0  # a small entry of the columns has as large an error as any
             variances = np.einsum("sl,sapl,sapl->l", sizes, slopes, slopes)
@@ -103,7 +95,7 @@ class SparsePermanent:
         return 4 * np.finfo(float).eps * out
 
     def _forward(
-        self, steps: _Steps, left: Any, right: Any, pairs: IntArray, pause: Callable[[], None]
+        self, steps: _Steps, left: Any, right: Any, pairs: IntArray
     ) -> Iterator[tuple[slice, RealArray]]:
         """Yield `WIDTH` pairs at a time, as a slice, with their numbers."""
         bra, ket = left[:, self._masks[0]].conj(), right[:, self._masks[1]]
@@ -114,24 +106,24 @@ class SparsePermanent:
             entries = np.hstack([bra[i], ket[j]]).view(float).reshape(len(i), -1, 2)
             numbers[: self._one, 0, :, : len(i)] = entries.transpose(1, 2, 0)
             for start in range(0, len(steps.targets), _SUMS_PER_CALL):
-                pause()
+                checkpoint()
                 targets = steps.targets[start : start + _SUMS_PER_CALL]
                 _add_up(targets, steps.starts[start:], steps.factors, numbers)
             yield slice(first, first + WIDTH), numbers
 
     def _backward(
-        self, left: Any, right: Any, pairs: IntArray, pause: Callable[[], None]
+        self, left: Any, right: Any, pairs: IntArray
     ) -> Iterator[tuple[slice, RealArray, RealArray]]:
         """Yield the same, and the derivative of the permanent by each number."""
         if not self._order:
             return
         steps = self._steps[0]
         slopes = lane_zeros(int(steps.targets[-1]) + 1, 1)
-        for part, numbers in self._forward(steps, left, right, pairs, pause):
+        for part, numbers in self._forward(steps, left, right, pairs):
             slopes[:] = 0.0
             slopes[-1, 0, 0] = 1.0
             for start in reversed(range(0, len(steps.targets), _SUMS_PER_CALL)):
-                pause()
+                checkpoint()
                 targets = steps.targets[start : start + _SUMS_PER_CALL]
                 _pull_back(targets, steps.starts[start:], steps.factors, numbers, slopes)
             yield part, numbers, slopes

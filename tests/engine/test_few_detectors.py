@@ -107,10 +107,10 @@ def test_a_shortened_rule_is_within_its_rounding_of_the_exact_one(
 ):
     chances = source_chances(photons, (0, 1, 0), 1.0)[..., None].repeat(rows.shape[1], axis=2)
     responses, total = [np.eye(1, count + 2, count) for count in counts], photons * rows.shape[1]
-    short = few_detectors.DetectorSum(rows[None] + 0j, chances, responses, lambda: None)
+    short = few_detectors.DetectorSum(rows[None] + 0j, chances, responses)
     exact = Sizes(tuple(total + count for count in counts), 1, total + 1)
     monkeypatch.setattr(few_detectors, "sizes", lambda *_: exact)
-    whole = few_detectors.DetectorSum(rows[None] + 0j, chances, responses, lambda: None)
+    whole = few_detectors.DetectorSum(rows[None] + 0j, chances, responses)
     assert_close(short.probabilities(), whole.probabilities(), atol=short.rounding)
     assert_close(short.matrices(), whole.matrices(), atol=photons * short.rounding)
 
@@ -180,11 +180,9 @@ def test_a_rare_outcome_falls_back_or_is_refused():
         haar_circuit((1,) * 100 + (0,) * 100).one_body_matrix((20,))
 
 
-def test_the_sum_pauses_for_ctrl_c_throughout():
+def test_the_sum_pauses_for_ctrl_c_throughout(monkeypatch):
     pauses, rows = [], unitary_group.rvs(60, random_state=0)[None, :2, :40]
     chances = source_chances(1, (0, 1, 0), 1.0)[..., None].repeat(40, axis=2)
-    total = few_detectors.DetectorSum(
-        rows, chances, [np.eye(1, 3, 1)] * 2, lambda: pauses.append(0)
-    )
-    total.probabilities()
+    monkeypatch.setattr(few_detectors, "checkpoint", lambda: pauses.append(0))
+    few_detectors.DetectorSum(rows, chances, [np.eye(1, 3, 1)] * 2).probabilities()
     assert len(pauses) >= 5

@@ -49,12 +49,12 @@ def test_any_pattern_of_zeros_equals_glynns_sum(seed, outcomes):
     rng, (p, q) = np.random.default_rng(seed), outcomes
     masks = rng.random((2, 7, 5)) < 0.4
     left, right = masks[:, None] * (rng.normal(size=(2, 5, 7, 5, 2)) @ [0.4, 0.4j])
-    dense = PairSum(left, p, right, q, lambda: None)
+    dense = PairSum(left, p, right, q)
     sparse, pairs = SparsePermanent(masks[0], p, masks[1], q), np.argwhere(np.ones((5, 5)))
-    moduli = abs(sparse.values(left, right, pairs, lambda: None)) ** 2
+    moduli = abs(sparse.values(left, right, pairs)) ** 2
     assert_close(moduli, dense.all_pairs(upper=False).ravel())
     d_moduli = rng.normal(size=(5, 5))
-    found = sparse.gradients(left, right, pairs, d_moduli.ravel(), lambda: None)
+    found = sparse.gradients(left, right, pairs, d_moduli.ravel())
     assert_close(found, masks[:, None] * dense.gradients(d_moduli))
 
 

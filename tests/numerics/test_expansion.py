@@ -34,7 +34,7 @@ def two_branches(input_state, measured, p, q, noise):
 def assert_matches_brute_force(input_state, measured, p, q, noise):
     (x, y), circuit, columns = two_branches(input_state, measured, p, q, noise)
     expansion, wiring = circuit.expansion
-    found = ExpansionSum(expansion, *wiring.both(*columns), "all", tuple).values().item()
+    found = ExpansionSum(expansion, *wiring.both(*columns), "all").values().item()
     expected = noisy_reference.hit_rate(x, p, y, q, noise)
     np.testing.assert_allclose(circuit.efficiency * found, expected, rtol=1e-10, atol=1e-30)
 
@@ -75,7 +75,7 @@ def test_at_eight_modes_it_is_chosen_priced_and_equal_to_the_series(count):
     _, circuit, columns = two_branches((1,) * 4 + (0,) * 4, (0,), (count,), (count,), LAB)
     results = []
     for kind, (terms, wiring) in ((ExpansionSum, circuit.expansion), (SeriesSum, circuit.series)):
-        sums = kind(terms, *wiring.both(*columns), "all", tuple)
+        sums = kind(terms, *wiring.both(*columns), "all")
         results.append([sums.values(), *wiring.pull(*sums.gradients(np.ones((1, 1))))])
     for found, expected in zip(*results, strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-9 * abs(expected).max(), rtol=0)
@@ -88,7 +88,8 @@ def test_a_table_of_circuits_can_be_interrupted_between_its_parts(monkeypatch):
     _, circuit, (bra, ket) = two_branches((1, 1, 0), (2,), (2,), (2,), Noise(g2=0.1))
     (expansion, wiring), pauses = circuit.expansion, []
     factors = wiring.both(np.vstack([bra, ket, bra]), np.vstack([ket, bra, ket]))
-    whole = ExpansionSum(expansion, *factors, "all", tuple).values()
+    whole = ExpansionSum(expansion, *factors, "all").values()
     monkeypatch.setattr(generating, "_NUMBERS_PER_CALL", 1)
-    parts = ExpansionSum(expansion, *factors, "all", lambda: pauses.append(None)).values()
+    monkeypatch.setattr(generating, "checkpoint", lambda: pauses.append(None))
+    parts = ExpansionSum(expansion, *factors, "all").values()
     assert len(pauses) == 3 and (parts == whole).all() and whole[0, 0] == whole[2, 2] > 0

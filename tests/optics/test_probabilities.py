@@ -141,10 +141,9 @@ def test_a_set_of_outcomes_knows_its_size(clicks, or_fewer):
     assert outcomes.listed() == expected and outcomes.size == len(expected)
 
 
-def test_the_moments_pause_for_ctrl_c_throughout():
+def test_the_moments_pause_for_ctrl_c_throughout(monkeypatch):
     pauses = []
-    found = moments.one_mode_probability(
-        np.full(12, 0.01), np.ones(12, dtype=int), 1, lambda: pauses.append(None)
-    )
+    monkeypatch.setattr(moments, "checkpoint", lambda: pauses.append(None))
+    found = moments.one_mode_probability(np.full(12, 0.01), np.ones(12, dtype=int), 1)
     assert_close(found, sum((-1) ** (j - 1) * j * math.perm(12, j) * 0.01**j for j in range(13)))
     assert len(pauses) >= 12

@@ -248,7 +248,7 @@ def test_a_long_sum_pauses_for_ctrl_c_and_goes_on(by_photon, monkeypatch):
     circuit = AdaptiveInterferometer([haar(40)], (1,) * 14 + (0,) * 26)
     whole, pauses = circuit.sample(5, 0), []
     monkeypatch.setattr(chain, "_STEPS_PER_CALL", 10)
-    monkeypatch.setattr(f"{PhotonByPhoton.__module__}.checkpoint", lambda: pauses.append(1))
+    monkeypatch.setattr(chain, "checkpoint", lambda: pauses.append(1))
     np.testing.assert_array_equal(circuit.sample(5, 0), whole)
     assert len(pauses) > 10
 

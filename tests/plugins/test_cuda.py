@@ -43,7 +43,7 @@ def columns(count, modes, photons, rng):
 
 
 def assert_sums_match_the_processor(left, p, right, q, weights):
-    ours, theirs = GpuPairSum(left, p, right, q), PairSum(left, p, right, q, lambda: None)
+    ours, theirs = GpuPairSum(left, p, right, q), PairSum(left, p, right, q)
     assert_close(ours.all_pairs(upper=False), theirs.all_pairs(upper=False), atol=1e-13)
     for got, expected in zip(ours.gradients(weights), theirs.gradients(weights), strict=True):
         assert_close(got, expected, atol=1e-12)

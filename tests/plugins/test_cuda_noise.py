@@ -69,7 +69,7 @@ def test_any_series_in_any_number_of_launches(photons, nodes, workspace, monkeyp
     points = rng.choice([0, 1, 0.6j], (nodes, 4))  # so that some entries stay from node to node
     series = Series(points, *normal(3, photons, photons), *rng.random((2, photons)))
     left, right, weights = normal(2, 4, 3), normal(2, 4, photons), np.array([[0.5, 0], [-1, 2]])
-    ours, native = GpuSeriesSum(series, left, right), SeriesSum(series, left, right, "all", tuple)
+    ours, native = GpuSeriesSum(series, left, right), SeriesSum(series, left, right, "all")
     assert_close(ours.values("all"), native.values(), atol=1e-13)
     for got, expected in zip(ours.gradients(weights), native.gradients(weights), strict=True):
         assert_close(got, expected, atol=1e-12)

@@ -13,7 +13,7 @@ from ..._numerics import arrivals, fock
 from ..._numerics.polynomials import Polynomial
 from ..._numerics.responses import ReportBlock
 from ..._runtime.limits import Work, saturate
-from ..._runtime.tasks import checkpoint, run_tasks, thread_count
+from ..._runtime.tasks import run_tasks, thread_count
 from ..._types import ComplexArray, IntArray
 from ..keep import Rule
 from ..methods import Method, Values
@@ -69,9 +69,9 @@ class _Expanded(Method):
 
         def fill(task: tuple[OutcomeGroup, ReportBlock, ComplexArray, slice]) -> None:
             group, block, columns, rows = task
-            found = self.expand(block.layout, columns, group.photons, group.lowest, checkpoint)
+            found = self.expand(block.layout, columns, group.photons, group.lowest)
             if share is None:
-                block.fill(chances[rows], patterns[rows], found, places, checkpoint)
+                block.fill(chances[rows], patterns[rows], found, places)
             else:
                 np.multiply(found.parts[group.lowest], share, out=chances[rows])
 

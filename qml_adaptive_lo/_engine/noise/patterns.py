@@ -16,7 +16,6 @@ from ..._numerics.expansion import Expansion, Groups, expand
 from ..._numerics.generating import Series, series_seconds
 from ..._numerics.permanents import permanents
 from ..._runtime.limits import Work, saturate
-from ..._runtime.tasks import checkpoint
 from ..._types import ComplexArray, Counts, RealArray
 from ..device import Device
 
@@ -206,7 +205,7 @@ class Pattern:
         gram = self.device.gram(len(sources))[np.ix_(rank, rank)]
         same_mode = gram * (sources[:, None] == sources)
         bunched = len(set(self.sources)) < len(sources)
-        return gram, same_mode, permanents(same_mode[None], checkpoint)[0].real if bunched else 1.0
+        return gram, same_mode, permanents(same_mode[None])[0].real if bunched else 1.0
 
     def _mean_reach(self, group: list[int]) -> float:
         logs = [math.log(max(self.reach[i], _LEAST_REACH)) for i in group]

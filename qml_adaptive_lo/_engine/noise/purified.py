@@ -92,7 +92,6 @@ class Purified(Method):
             wanted,
             matrices,
             branches.parts[1],
-            checkpoint,
             d_found.reshape(len(found), -1),
         )
         return shape.with_amplitudes(_purified_vjp(shape, matrices, d_matrices), d_amplitudes)
@@ -115,7 +114,7 @@ class Purified(Method):
         shape, (light, states) = branches.shape, branches.parts
         (patterns, wanted, _), matrices = self._tables(shape), _purified(shape, light)
         size = len(branches), len(patterns), math.prod(map(len, self._removed(shape)))
-        found = amplitudes(steps_of(shape), wanted, matrices, states, checkpoint)
+        found = amplitudes(steps_of(shape), wanted, matrices, states)
         return matrices, found.reshape(size)
 
     def _tables(self, shape: BranchShape) -> tuple[IntArray, Outputs, RealArray]:

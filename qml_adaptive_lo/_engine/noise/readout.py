@@ -15,7 +15,6 @@ from ..._numerics.contours import circle, combine
 from ..._numerics.counters import Counter
 from ..._numerics.generating import Series, SeriesSum
 from ..._runtime.limits import Work, saturate
-from ..._runtime.tasks import checkpoint
 from ..._types import ComplexArray, Counts, IntArray, RealArray
 from ..branches import Branches
 from ..methods import Method, Values, whole_lanes
@@ -100,7 +99,7 @@ def pattern_probabilities(branches: Branches, patterns: IntArray) -> tuple[RealA
     watched = (columns * np.sqrt(detectors.efficiency)[:, None])[:, : patterns.shape[1]]
     values, variance = np.zeros((len(branches), len(patterns))), np.zeros(len(branches))
     for members, pattern, series, wiring in _groups(branches.shape, patterns):
-        values[:, members] = SeriesSum(series, wiring, watched, "all", checkpoint).values().T
+        values[:, members] = SeriesSum(series, wiring, watched, "all").values().T
         variance += len(members) * pattern.rounding(series, watched, _largest(series, wiring)) ** 2
     return np.maximum(values, 0.0), np.sqrt(variance) + _UNDERFLOW
 
@@ -114,7 +113,7 @@ def pattern_probabilities_vjp(
     watched = roots * (branches.columns[:, :count] @ detectors.photons)
     d_columns = np.zeros_like(branches.columns)
     for members, _, series, wiring in _groups(branches.shape, patterns):
-        sums = SeriesSum(series, wiring, watched, "all", checkpoint)
+        sums = SeriesSum(series, wiring, watched, "all")
         d_columns[:, :count] += (
             roots * sums.gradients(d_values[:, members].T)[1] @ detectors.photons.T
         )
@@ -261,7 +260,7 @@ def _probe(
     x = np.repeat(nodes[:, :1], photons, axis=1)
     series = series._replace(nodes=np.hstack([nodes[:, 1:-1], x, -x, nodes[:, -1:]]))
     wiring = np.eye(circuits.shape[1], dtype=np.complex128)[None]
-    d_circuits = SeriesSum(series, wiring, circuits, "all", checkpoint).gradients(weights[None])[1]
+    d_circuits = SeriesSum(series, wiring, circuits, "all").gradients(weights[None])[1]
     return d_circuits, _herald(shape).rounding(series, circuits)
 
 

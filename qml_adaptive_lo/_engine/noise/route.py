@@ -14,7 +14,6 @@ import numpy as np
 from ... import _costs as costs
 from ..._numerics.generating import ExpansionSum, Pairs, Series, SeriesSum, series_seconds
 from ..._numerics.lanes import WIDTH
-from ..._runtime.tasks import checkpoint
 from ..._types import ComplexArray, RealArray
 from ..branches import Branches
 from ..floors import AMPLITUDE_FLOOR
@@ -156,13 +155,13 @@ class NoisyRoute(Route):
         self, series: Series, left: ComplexArray, right: ComplexArray, pairs: Pairs
     ) -> RealArray:
         """Sum a series for the circuits ``left[a]^H right[b]``; see `SeriesSum`."""
-        return SeriesSum(series, left, right, pairs, checkpoint).values()
+        return SeriesSum(series, left, right, pairs).values()
 
     def sums_vjp(
         self, series: Series, left: ComplexArray, right: ComplexArray, d_sums: RealArray
     ) -> tuple[ComplexArray, ComplexArray]:
         """Differentiate ``sum(d_sums * sums)`` over all pairs, by the conjugate factors."""
-        return SeriesSum(series, left, right, "all", checkpoint).gradients(d_sums)
+        return SeriesSum(series, left, right, "all").gradients(d_sums)
 
     def _measure(self, left: Branches, right: Branches, pairs: Pairs) -> RealArray | Estimate:
         """Average the hit rates of the two orders, or draw shots from them."""
@@ -220,7 +219,7 @@ class NoisyRoute(Route):
             return self._attenuation(circuit) * factors * sums
         if self.may_expand and circuit.expansion_work:
             expansion, wiring = circuit.expansion
-            sums = ExpansionSum(expansion, *wiring.both(u, v), pairs, checkpoint).values()
+            sums = ExpansionSum(expansion, *wiring.both(u, v), pairs).values()
         else:
             series, wiring = circuit.series
             sums = self.sums(series, *wiring.both(u, v), pairs)
@@ -244,7 +243,7 @@ class NoisyRoute(Route):
             )
         elif self.may_expand and circuit.expansion_work:
             expansion, wiring = circuit.expansion
-            sums = ExpansionSum(expansion, *wiring.both(u, v), "all", checkpoint)
+            sums = ExpansionSum(expansion, *wiring.both(u, v), "all")
             d_u, d_v = wiring.pull(*sums.gradients(circuit.efficiency * d_sums))
         else:
             series, wiring = circuit.series

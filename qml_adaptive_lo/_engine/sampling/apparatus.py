@@ -22,7 +22,6 @@ from ..._numerics.draws import Keys
 from ..._numerics.emission import Flags, Labels
 from ..._numerics.permanents import permanents
 from ..._runtime.limits import check_limits, saturate
-from ..._runtime.tasks import checkpoint
 from ..._types import ComplexArray, Counts, IntArray, RealArray
 from ..device import Device
 from ..keep import Groups
@@ -241,4 +240,4 @@ def _measured_states(states: ComplexArray) -> tuple[RealArray, IntArray]:
     rank, count = states.shape
     labels = np.array(list(itertools.combinations_with_replacement(range(rank), count)))
     repeats = np.tril(labels[:, :, None] == labels[:, None]).sum(axis=2).prod(axis=1, dtype=float)
-    return abs(permanents(states[labels], checkpoint)) ** 2 / repeats, labels
+    return abs(permanents(states[labels])) ** 2 / repeats, labels

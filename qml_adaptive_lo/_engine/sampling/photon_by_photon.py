@@ -10,7 +10,7 @@ from ... import _costs as costs
 from ..._numerics.chain import MOST_PHOTONS, Exits, Photons, move
 from ..._numerics.draws import Keys
 from ..._runtime.limits import Work, check_limits, saturate
-from ..._runtime.tasks import checkpoint, even_slices, run_tasks
+from ..._runtime.tasks import even_slices, run_tasks
 from ..._types import ComplexArray, Counts, IntArray, RealArray
 from ..runs import Runs
 from .apparatus import Apparatus, Emitted
@@ -107,7 +107,7 @@ class _Places:
 
         def task(part: slice) -> None:
             some = Photons(*photons[:2], labels[part], moving[part], places[part])
-            move(some, exits, self._histories[part], self._streams[part], counts[part], checkpoint)
+            move(some, exits, self._histories[part], self._streams[part], counts[part])
 
         seconds = len(counts) * self._pass_seconds(photons, exits.size)
         run_tasks(task, even_slices(len(counts), seconds), seconds)
