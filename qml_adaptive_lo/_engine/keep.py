@@ -21,7 +21,6 @@ from .._types import Counts, IntArray, RealArray
 class Keep(ABC):
     """A test on final patterns, which hold the counts of the unmeasured modes."""
 
-    reads_outcome = False  # if true, it can only test whole runs
     heralds: tuple[tuple[int, int], ...] = ()  # (measurement, count) in every run that passes
 
     @abstractmethod
@@ -39,7 +38,7 @@ class Keep(ABC):
     def part_counts(self, modes: int, photons: int) -> RealArray:
         """Count, or bound, the patterns of 0 to `photons` photons that some kept one contains.
 
-        These are the nodes that ``_numerics/chosen_states.py`` needs.
+        These are the nodes that ``_numerics/states.py`` needs.
         """
         kept = self.dimension(modes, photons)
         bounds = (
@@ -125,11 +124,6 @@ class Rule(Keep):
     places: tuple[int, ...]
     heralds: tuple[tuple[int, int], ...] = ()
     _bases: dict[int, IntArray] = field(default_factory=dict, repr=False)
-
-    @property
-    def reads_outcome(self) -> bool:  # type: ignore[override]
-        """Whether the test also looks at measured modes."""
-        return min(self.places, default=0) < 0
 
     def mask(self, finals: IntArray, outcomes: IntArray | None = None) -> np.ndarray:
         counts = finals if outcomes is None else np.hstack([finals, outcomes])

@@ -175,6 +175,11 @@ class BranchShape:
         """The number of final patterns that are kept, and so of amplitudes in the state."""
         return (self.keep or fock).dimension(self.num_final_modes, self.num_remaining)
 
+    @cached_property
+    def full_dimension(self) -> int:
+        """The number of final patterns, kept or not."""
+        return fock.dimension(self.num_final_modes, self.num_remaining)
+
     def basis(self) -> IntArray:
         """List those patterns, in descending order. The array may be shared: do not write to it."""
         return (self.keep or fock).basis(self.num_final_modes, self.num_remaining)

@@ -3,6 +3,8 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -10,9 +12,9 @@ from numpy.typing import NDArray
 
 from .. import _costs as costs
 from .._numerics import fock
-from .._numerics.states import StateBuilder, table_bytes
+from .._numerics.states import StateBuilder, lanes_for
 from .._runtime.limits import Work, saturate
-from .._runtime.memo import cached_table, row_cache
+from .._runtime.memo import SMALL_TABLE_BYTES, cached_table, row_cache
 from .._types import ComplexArray, Counts, IntArray, RealArray
 from .branches import Branches
 from .floors import AMPLITUDE_FLOOR, amplitude_floor
@@ -32,21 +34,16 @@ class StateMethod(Method):
     keeps_most_digits = True
 
     @abstractmethod
-    def states(self, branches: Branches) -> ComplexArray:
-        """Return the unnormalised state of each branch."""
+    def states(self, branches: Branches, squared: bool = False) -> Any:
+        """Return the unnormalised state of each branch, or its `squared` moduli."""
+
+    @abstractmethod
+    def vjp(self, branches: Branches, d_value: Any, squared: bool = False) -> ComplexArray:
+        """Differentiate `states`."""
 
     def values(self, branches: Branches) -> Values:
         states = self.states(branches)
         return Values(states, _rounding(branches, abs(states[:, :1]) ** 2))
-
-    def squares(self, branches: Branches) -> RealArray:
-        """Return the squared moduli of `states`. Override it to save storing them."""
-        states = self.states(branches)
-        return states.real**2 + states.imag**2
-
-    def squares_vjp(self, branches: Branches, d_squares: RealArray) -> ComplexArray:
-        """Turn derivatives by `squares` into derivatives by the conjugate columns."""
-        return self.vjp(branches, d_squares * self.states(branches))
 
 
 class LadderStates(StateMethod):
@@ -55,40 +52,35 @@ class LadderStates(StateMethod):
     def cost(self, shape: BranchShape, rows: int) -> Work | None:
         if not shape.is_ideal:
             return None
-        if shape.num_photons > MOST_PHOTONS:
-            return Work(math.inf, 0.0)
-        modes, photons = shape.num_final_modes, shape.num_remaining
-        nodes = saturate(fock.dimension(modes + 1, photons))
-        edges = modes * saturate(fock.dimension(modes + 1, photons - 1)) if photons else 0.0
-        patterns, dimension = shape.partial_outcomes, saturate(fock.dimension(modes, photons))
-        detectors = sum(count / (count + 1) for count in shape.outcome)  # mean terms of c(q, s)
-        updates = patterns * (edges + nodes * (1 + detectors))
-        table = table_bytes(patterns * nodes, rows)
-        in_lanes = table > 16 * patterns * nodes
-        each = (
-            whole_lanes(rows) * costs.STATE_UPDATE if in_lanes else rows * costs.STATE_UPDATE_ALONE
-        )
-        storing = dimension * costs.STATE_AMPLITUDE
-        packing = shape.num_modes * shape.num_photons * costs.COLUMN_ENTRY
+        modes, dimension = shape.num_final_modes, saturate(shape.full_dimension)
         picking = 0.0 if shape.keep is None else 9 * modes * dimension
-        return Work(
-            updates * each + rows * (storing + packing),
-            table + 4 * edges + 24 * nodes + picking + 16 * rows * dimension,
-        )
+        return _ladder_work(shape, rows, *_whole_ladder(shape), dimension) + Work(0.0, picking)
 
-    def states(self, branches: Branches) -> ComplexArray:
-        return _picked(branches.shape, _builder(branches.shape).states(branches.columns))
+    def states(self, branches: Branches, squared: bool = False) -> Any:
+        return _picked(branches.shape, _builder(branches.shape).states(branches.columns, squared))
 
-    def vjp(self, branches: Branches, d_value: ComplexArray) -> ComplexArray:
-        shape = branches.shape
-        return _builder(shape).pull_back(branches.columns, _in_whole_basis(shape, d_value))
+    def vjp(self, branches: Branches, d_value: Any, squared: bool = False) -> ComplexArray:
+        d_whole = _in_whole_basis(branches.shape, d_value)
+        return _builder(branches.shape).pull_back(branches.columns, d_whole, squared)
 
-    def squares(self, branches: Branches) -> RealArray:
-        return _picked(branches.shape, _builder(branches.shape).probabilities(branches.columns))
 
-    def squares_vjp(self, branches: Branches, d_squares: RealArray) -> ComplexArray:
-        d_whole = _in_whole_basis(branches.shape, d_squares)
-        return _builder(branches.shape).probabilities_vjp(branches.columns, d_whole)
+class KeptStates(StateMethod):
+    """Builds only the patterns from which one that is kept can still grow."""
+
+    def cost(self, shape: BranchShape, rows: int) -> Work | None:
+        if not (shape.keep and shape.is_ideal and shape.num_remaining >= 0 and shape.dimension):
+            return None
+        (nodes, steps), dimension = _kept_ladder(shape), saturate(shape.dimension)
+        # Rows and calls share the list of steps. Only one row alone pays for it, if it is long.
+        seconds = costs.KEPT_STEP * steps * (rows == 1 and 12 * steps > SMALL_TABLE_BYTES)
+        listing = Work(seconds, 40 * steps + 32 * dimension * shape.num_modes)
+        return _ladder_work(shape, rows, nodes, steps, dimension) + listing
+
+    def states(self, branches: Branches, squared: bool = False) -> Any:
+        return _kept_builder(branches.shape).states(branches.columns, squared)
+
+    def vjp(self, branches: Branches, d_value: Any, squared: bool = False) -> ComplexArray:
+        return _kept_builder(branches.shape).pull_back(branches.columns, d_value, squared)
 
 
 @dataclass(frozen=True)
@@ -104,11 +96,11 @@ class Squared(Method):
         return self.states.offer(shape, rows)
 
     def values(self, branches: Branches) -> Values:
-        squares = self.states.squares(branches)
+        squares = self.states.states(branches, squared=True)
         return Values(squares, _rounding(branches, squares[:, :1]))
 
     def vjp(self, branches: Branches, d_value: RealArray) -> ComplexArray:
-        return self.states.squares_vjp(branches, d_value)
+        return self.states.vjp(branches, d_value, squared=True)
 
 
 @dataclass(frozen=True)
@@ -158,8 +150,7 @@ class Lowered(Method):
         shape = branches.shape
         parents, factors = _lowering(shape.num_final_modes, shape.num_remaining)
         d_lowered = factors * (self._lowered(branches) @ (d_value.conj() + d_value.mT))
-        size = fock.dimension(shape.num_final_modes, shape.num_remaining)
-        d_states = np.zeros((len(branches), size), dtype=np.complex128)
+        d_states = np.zeros((len(branches), shape.full_dimension), dtype=np.complex128)
         for mode in range(shape.num_final_modes):
             d_states[:, parents[:, mode]] += d_lowered[:, :, mode]
         return self.states.vjp(branches, _picked(shape, d_states))
@@ -214,12 +205,48 @@ def _rounding(branches: Branches, some_chances: np.ndarray) -> RealArray | float
     return PRECISION * amplitude_floor(branches)
 
 
+def _whole_ladder(shape: BranchShape) -> tuple[float, float]:
+    """Count the patterns of up to n - r photons, and the steps that add a photon to them."""
+    modes, photons = shape.num_final_modes, shape.num_remaining
+    steps = modes * fock.dimension(modes + 1, photons - 1) if photons > 0 else 0
+    return saturate(fock.dimension(modes + 1, photons)), saturate(steps)
+
+
+@lru_cache(maxsize=256)
+def _kept_ladder(shape: BranchShape) -> tuple[float, float]:
+    """Bound the same for the patterns that a kept one contains."""
+    assert shape.keep is not None
+    parts = shape.keep.part_counts(shape.num_final_modes, shape.num_remaining)
+    return float(parts.sum()), float(parts @ np.arange(len(parts)).clip(max=shape.num_final_modes))
+
+
+def _ladder_work(shape: BranchShape, rows: int, nodes: float, steps: float, size: float) -> Work:
+    """Estimate `StateBuilder.states`, for states of `size` amplitudes."""
+    if shape.num_photons > MOST_PHOTONS:
+        return Work(math.inf, 0.0)
+    detectors = sum(count / (count + 1) for count in shape.outcome)  # mean terms of c(q, s)
+    updates = shape.partial_outcomes * (steps + nodes * (1 + detectors))
+    lanes = lanes_for(entries := shape.partial_outcomes * nodes, rows)
+    each = whole_lanes(rows) * costs.STATE_UPDATE if lanes > 1 else rows * costs.STATE_UPDATE_ALONE
+    row = size * costs.STATE_AMPLITUDE + shape.num_modes * shape.num_photons * costs.COLUMN_ENTRY
+    held = 16 * lanes * entries + 4 * steps + 24 * nodes + 16 * rows * size
+    return Work(updates * each + rows * row, held)
+
+
 def _builder(shape: BranchShape) -> StateBuilder:
     """Return the builder for a shape, which is kept for later calls if there is room."""
-    modes, photons = shape.num_final_modes, shape.num_remaining
-    steps = fock.dimension(modes + 1, photons - 1) if photons > 0 else 0
-    num_bytes = 4.0 * (modes + 2) * steps + 8 * fock.dimension(modes, photons)
-    return cached_table(num_bytes, StateBuilder, shape.input_state, shape.outcome)
+    nodes, steps = _whole_ladder(shape)
+    size = 4 * steps + 8 * nodes
+    return cached_table(size, StateBuilder, shape.input_state, shape.outcome)
+
+
+def _kept_builder(shape: BranchShape) -> StateBuilder:
+    size = 14 * _kept_ladder(shape)[1] + 8.0 * shape.dimension * shape.num_modes
+    return cached_table(size, _new_kept_builder, shape)
+
+
+def _new_kept_builder(shape: BranchShape) -> StateBuilder:
+    return StateBuilder(shape.input_state, shape.outcome, shape.basis())
 
 
 def shared_basis(columns: Counts, photons: int) -> NDArray[np.int32]:
@@ -249,7 +276,6 @@ def _in_whole_basis(shape: BranchShape, kept: np.ndarray) -> np.ndarray:
     """Undo `_picked`, with zeros for the other patterns."""
     if shape.keep is None:
         return kept
-    size = fock.dimension(shape.num_final_modes, shape.num_remaining)
-    whole = np.zeros((len(kept), size), dtype=kept.dtype)
+    whole = np.zeros((len(kept), shape.full_dimension), dtype=kept.dtype)
     whole[:, shape.kept_places] = kept
     return whole

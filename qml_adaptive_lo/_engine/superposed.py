@@ -40,17 +40,14 @@ class SuperposedStates(StateMethod):
         lists = [1] * shape.num_detected + [min(size, shape.dimension) for size in finals]
         return removal_work(shape, rows, lists)
 
-    def states(self, branches: Branches) -> ComplexArray:
-        shape = branches.shape
-        return amplitudes(steps_of(shape), _outputs(shape), *branches.parts)
+    def states(self, branches: Branches, squared: bool = False) -> Any:
+        states = amplitudes(steps_of(branches.shape), _outputs(branches.shape), *branches.parts)
+        return states.real**2 + states.imag**2 if squared else states
 
-    def vjp(self, branches: Branches, d_value: ComplexArray) -> ComplexArray:
-        return self.squares_vjp(branches, np.asarray(d_value, dtype=np.complex128))
-
-    def squares_vjp(self, branches: Branches, d_squares: Any) -> ComplexArray:
+    def vjp(self, branches: Branches, d_value: Any, squared: bool = False) -> ComplexArray:
         shape = branches.shape
-        tables = steps_of(shape), _outputs(shape)
-        return shape.with_amplitudes(*amplitudes_vjp(*tables, *branches.parts, d_squares))
+        slopes = amplitudes_vjp(steps_of(shape), _outputs(shape), *branches.parts, d_value, squared)
+        return shape.with_amplitudes(*slopes)
 
 
 def removal_work(shape: BranchShape, rows: int, lists: Iterable[int]) -> Work:
@@ -62,7 +59,7 @@ def removal_work(shape: BranchShape, rows: int, lists: Iterable[int]) -> Work:
         )
     (nodes, edges), counts = _graph_size(shape), np.array([1.0, *map(saturate, lists)])
     entries = counts[-1] + nodes[0]
-    seconds = whole_lanes(rows) * (2 * costs.KEPT_EDGE * counts[1:] @ edges[:-1])
+    seconds = whole_lanes(rows) * (costs.SUPERPOSED_STEP * counts[1:] @ edges[:-1])
     seconds += rows * entries * 2 * costs.STATE_AMPLITUDE + costs.READER_CALL
     tables = (32 + 4 * shape.num_modes) * edges.sum() + 32 * counts[-1] * shape.num_modes
     return Work(seconds, tables + 32 * WIDTH * nodes.sum() + 32 * rows * entries)

@@ -9,7 +9,6 @@ from .distributions.drawn import FromDistribution
 from .distributions.expanded import InterferingSets, Minors
 from .distributions.kept import KeptPatterns
 from .few_detectors import FewDetectorCoincidences, FewDetectorOneBody, FewDetectorProbability
-from .kept_states import KeptStates
 from .methods import Method, choose
 from .moments import LongMoments
 from .noise.loss_only import LossOnly
@@ -20,7 +19,16 @@ from .qudits import SeriesTomography, Traced
 from .sampling.live_modes import LiveModes
 from .sampling.photon_by_photon import PhotonByPhoton
 from .shallow import SparseProbability
-from .states import LadderStates, Lowered, Squared, StateMethod, Summed, Unmeasured, UnmeasuredTotal
+from .states import (
+    KeptStates,
+    LadderStates,
+    Lowered,
+    Squared,
+    StateMethod,
+    Summed,
+    Unmeasured,
+    UnmeasuredTotal,
+)
 from .superposed import SuperposedStates
 
 

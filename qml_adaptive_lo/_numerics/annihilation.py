@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, IntArray, RealArray
-from .fock import root_factorials
+from .fock import root_factorials, steps_down
 from .jit import in_place, inner
 from .lanes import WIDTH, add, constant, from_lanes, lane_zeros, load, multiply_add, store, to_lanes
 
@@ -43,19 +43,13 @@ class Outputs(NamedTuple):
 
 def lowering(terms: IntArray) -> Lowering:
     """Return the steps down from some (terms, inputs) patterns of equally many photons."""
-    level, starts, edges = terms.astype(np.uint8), [0, len(terms)], [np.zeros((0, 2), np.uint32)]
-    bounds = np.zeros((terms[0].sum(), terms.shape[1] + 1), np.uint64)
-    for own in bounds:
-        inputs, above = level.T.nonzero()
-        own[:] = sum(map(len, edges)) + inputs.searchsorted(np.arange(len(own)))
-        lowered = np.ascontiguousarray(level[above])
-        lowered[np.arange(len(above)), inputs] -= 1
-        keys = (~lowered).view(f"V{terms.shape[1]}")[:, 0]  # which sort in basis order
-        _, firsts, below = np.unique(keys, return_index=True, return_inverse=True)
+    starts, edges, bounds = [0, len(terms)], [np.zeros((0, 2), np.uint32)], []
+    for below, inputs, above in steps_down(terms):
+        bounds.append(sum(map(len, edges)) + inputs.searchsorted(np.arange(terms.shape[1] + 1)))
         edges.append(np.column_stack([starts[-1] + below, starts[-2] + above]).astype(np.uint32))
-        level = lowered[firsts]
-        starts.append(starts[-1] + len(level))
-    return Lowering(np.array(starts), np.vstack(edges), bounds, root_factorials(terms))
+        starts.append(starts[-1] + below.max() + 1)
+    table = np.array(bounds, dtype=np.uint64).reshape(-1, terms.shape[1] + 1)
+    return Lowering(np.array(starts), np.vstack(edges), table, root_factorials(terms))
 
 
 def outputs(patterns: IntArray, photons: int) -> Outputs:
@@ -81,17 +75,18 @@ def amplitudes_vjp(
     matrices: ComplexArray,
     states: ComplexArray,
     d_values: Any,
+    squared: bool = False,
 ) -> tuple[ComplexArray, ComplexArray]:
     """Return derivatives by the conjugate matrices and states.
 
-    `d_values` holds those by the conjugate `amplitudes` or, if it is real, by their squared moduli.
+    `d_values` holds those by the conjugate `amplitudes`, or by their `squared` moduli.
     """
     light, states = to_lanes(matrices), np.array(states, order="C")
     table, d_table = lane_zeros(2, 1, int(steps.starts[-1]))
-    slopes, of_squares = np.array(d_values, np.complex128, order="C"), np.isrealobj(d_values)
+    slopes = np.array(d_values, np.complex128, order="C")
     out = lane_zeros(*light.shape[:3]), np.zeros_like(states)
     for part in _parts(steps, wanted, len(states)):
-        _backward(steps, wanted, part, light, states, table, d_table, slopes, of_squares, *out)
+        _backward(steps, wanted, part, light, states, table, d_table, slopes, squared, *out)
     return from_lanes(out[0], len(states)).conj(), out[1]
 
 
@@ -162,7 +157,7 @@ def _backward(
     table: Any,
     d_table: Any,
     d_values: Any,
-    of_squares: bool,
+    squared: bool,
     d_lights: Any,
     d_states: Any,
 ) -> None:
@@ -176,7 +171,7 @@ def _backward(
             _descend(steps, light, table, rows[index], _shared(rows, index, part))
             for lane in range(min(WIDTH, len(states) - first)):
                 seed = scales[index] * d_values[first + lane, index]
-                if of_squares:
+                if squared:
                     seed = seed.real * scales[index] * complex(last[0, lane], last[1, lane])
                 d_last[0, lane], d_last[1, lane] = (
                     d_last[0, lane] + seed.real,

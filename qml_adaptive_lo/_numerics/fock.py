@@ -1,12 +1,13 @@
 """The Fock basis, in descending lexicographic order, and the steps between its photon numbers."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._runtime.tasks import checkpoint
 from .._types import IntArray, RealArray
 from .jit import in_place
 
@@ -63,6 +64,30 @@ def ladder(modes: int, photons: int) -> Ladder:
     up, roots = np.empty((starts[photons], modes), dtype=np.int32), np.ones(starts[-1])
     _fill_ladder(up, roots, np.zeros((len(up), 3), dtype=np.int32))
     return Ladder(starts, up, roots[starts[photons] :].copy())
+
+
+def steps_down(patterns: IntArray) -> Iterator[tuple[Any, Any, Any]]:
+    """Take one photon after another from patterns of equally many, in every possible way.
+
+    Each round yields three arrays, with an entry for each step and sorted by the second: the
+    pattern that is left, the mode that lost the photon, and the pattern before. Those that are left
+    are numbered from 0, in basis order.
+    """
+    # A pattern is known by a few integers, which hold its counts as bit fields.
+    bits, modes = int(patterns.max(initial=1)).bit_length(), np.arange(patterns.shape[1])
+    words, fields = np.divmod(modes, 62 // bits)
+    units = np.zeros((len(modes), words.max(initial=0) + 1), dtype=np.int64)
+    units[modes, words] = 1 << bits * (62 // bits - 1 - fields)
+    level = patterns.astype(np.uint8)
+    for _ in range(patterns[0].sum()):
+        checkpoint()
+        emptied, above = level.T.nonzero()
+        keys = units[emptied] - np.einsum("pm,mw->pw", level, units)[above]
+        axis = 0 if keys.shape[1] > 1 else None  # NumPy sorts single integers much faster
+        _, firsts, below = np.unique(keys, return_index=True, return_inverse=True, axis=axis)
+        level = level[above[firsts]]
+        level[np.arange(len(level)), emptied[firsts]] -= 1
+        yield below.ravel().astype(np.int32), emptied.astype(np.uint16), above.astype(np.int32)
 
 
 def root_factorials(patterns: IntArray) -> RealArray:

@@ -7,7 +7,7 @@ import pytest
 from helpers import assert_close
 
 from qml_adaptive_lo._engine.branches import Branches
-from qml_adaptive_lo._engine.kept_states import KeptStates, _builder, _graph_size
+from qml_adaptive_lo._engine.states import KeptStates, _kept_builder, _kept_ladder
 from qml_adaptive_lo.optics.post_selection import as_keep
 from qml_adaptive_lo.testing import random_circuit, reference
 
@@ -35,16 +35,14 @@ def test_amplitudes_and_derivatives(case, count):
     expected = {s: a for s, a in reference.state(circuits[-1], case[2]).items() if case[4](s)}
     assert list(map(tuple, branches.shape.basis().tolist())) == list(expected)
     assert_close(method.states(branches)[-1], list(expected.values()))
-    assert _builder(branches.shape)._graph[0][-1] <= _graph_size(branches.shape)[0]
+    assert _kept_builder(branches.shape).table_size[1] <= _kept_ladder(branches.shape)[0]
 
     rng = np.random.default_rng(0)
     direction = rng.normal(size=(*branches.columns.shape, 2)) @ [1, 1j]
     ends = [Branches(branches.shape, branches.columns + h * direction) for h in (1e-6, -1e-6)]
     weights = rng.normal(size=(count, len(expected), 2)) @ [1, 1j]
-    for forward, backward, d in [
-        (method.states, method.vjp, weights),
-        (method.squares, method.squares_vjp, weights.real),
-    ]:
-        slope = np.vdot(d, forward(ends[0]) - forward(ends[1])).real / 2e-6
-        found = np.vdot(backward(branches, d), direction).real * (1 + np.isrealobj(d))
+    for squared, d in [(False, weights), (True, weights.real)]:
+        above, below = (method.states(end, squared) for end in ends)
+        slope = np.vdot(d, above - below).real / 2e-6
+        found = np.vdot(method.vjp(branches, d, squared), direction).real * (1 + squared)
         np.testing.assert_allclose(found, slope, rtol=1e-6)

@@ -1,4 +1,5 @@
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -45,7 +46,7 @@ def test_amplitudes_are_permanents(table, batch):
     ]
     builder, columns = StateBuilder(input_state, outcome), np.repeat(matrices, input_state, axis=2)
     assert_close(builder.states(columns).ravel(), expected)
-    assert_close(builder.probabilities(columns).ravel(), np.abs(expected) ** 2)
+    assert_close(builder.states(columns, squared=True).ravel(), np.abs(expected) ** 2)
 
 
 @given(batches())
@@ -61,7 +62,8 @@ def test_both_adjoints_match_finite_differences(table, batch):
         assert_close(found, np.vecdot(d_values, change).real, atol=1e-6)
 
     check(builder.states, seeds, builder.pull_back(columns, seeds))
-    check(builder.probabilities, seeds.real / 2, builder.probabilities_vjp(columns, seeds.real))
+    squares = partial(builder.states, squared=True)
+    check(squares, seeds.real / 2, builder.pull_back(columns, seeds.real, squared=True))
 
 
 def test_one_large_state_is_built_without_lanes():
@@ -95,3 +97,12 @@ def test_the_basis_can_be_listed_in_any_order_of_columns(modes, photons):
     expected, columns = reference.patterns(modes, photons), np.roll(np.arange(modes), 1)
     assert list(map(tuple, fock.basis(modes, photons).tolist())) == list(expected)
     assert list(map(tuple, fock.listed(columns, photons)[:, columns].tolist())) == list(expected)
+
+
+@pytest.mark.parametrize("modes", [5, 70])  # the counts of 70 modes do not fit in one integer
+def test_chosen_patterns_have_the_amplitudes_of_the_whole_state(table, modes):
+    state, basis = (2, 1) + (0,) * (modes - 1), fock.basis(modes, 2)
+    places = np.arange(0, len(basis), 3)
+    columns = complex_normal(WIDTH + 1, modes + 1, 3)
+    expected = StateBuilder(state, (1,)).states(columns)[:, places]
+    assert_close(StateBuilder(state, (1,), basis[places]).states(columns), expected)

@@ -185,7 +185,7 @@ def _reported(branch: Branches) -> tuple[IntArray, RealArray]:
     """Return the runs that begin with a branch's outcome, and their chances."""
     shape = branch.shape
     if shape.is_ideal:
-        return shape.outputs(), SuperposedStates().squares(branch)[0]
+        return shape.outputs(), SuperposedStates().states(branch, squared=True)[0]
     arrivals, (chances,) = Purified("probability").arrivals(branch)
     patterns, responses = arrivals[:, : shape.num_modes].copy(), _responses(shape)
     patterns[:, : shape.num_measurements] = shape.outcome
