@@ -60,12 +60,13 @@ def preferring(*kinds):
         return lambda self, shape, rows: (work := cost(self, shape, rows)) and 0 * work
 
     def forget():
-        reader._scheduled.cache_clear()
+        reader._priced.cache_clear()
         row_cache.clear()
 
     with pytest.MonkeyPatch.context() as patch:
         for kind in kinds:
             patch.setattr(kind, "cost", free(kind.cost))
+            patch.setattr(kind, "least_seconds", lambda *_: 0.0)
         forget()
         try:
             yield

@@ -30,7 +30,7 @@ CASES = {}  # from a public name and a variant to a function that prepares the c
 SMALL = {
     "": "available_backends settings",
     "AdaptiveInterferometer.": """branch columns draw overlap_circuit resolved_stage resolved_stages
-        stage unitary unmeasured_modes""",
+        stage unitary unmeasured_modes with_backend""",
     "FeatureMap.": """branches calibrate checked_rows draw interferometer noise_in_force outcomes
         overlap_circuit shapes split_noise standardized vjp with_weights work""",
     "Kernel.": "assign_training_parameters cost",

@@ -124,7 +124,7 @@ def _columns_vjp(
         return [route.prepare_vjp(branches[i], d_part[i]) for i, route in enumerate(routes)]
 
     count = len(batch.rows)
-    seconds = costs.BACKWARD_PASSES * plan.row_cost(batch.shapes).row_seconds
+    seconds = costs.BACKWARD_PASSES * plan.steps(batch.shapes)[0].seconds
     slices = row_slices(count, seconds, most=256, multiple=plan.block_rows)
     parts = run_tasks(differentiate, slices, seconds * count, threaded=plan.thread_safe)
     return [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]

@@ -3,8 +3,7 @@
 The state is a mixture of the draws, so each mean is of a quantity that is not yet normalised.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,8 @@ from .._runtime.limits import Work
 from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, RealArray
 from .branches import Branches
-from .methods import Method, Values, choose
-from .routes import Cost, Route
+from .methods import Method, Values
+from .routes import Cost, WrappedRoute
 from .runs import Runs
 from .shapes import BranchShape
 
@@ -35,55 +34,34 @@ def mean_vjp(method: Method, branches: Branches, d_value: Any) -> ComplexArray:
     return branches.shape.folded(method.vjp(branches.unfolded, d_value))
 
 
-@dataclass(frozen=True, eq=False)
 class MeanDistribution(Method):
     """The mean of the draws' distributions, which all list the same runs."""
-
-    methods: Sequence[Method]
 
     quantity = "distribution"
     takes_superposed = takes_phases = True
 
     def cost(self, runs: Runs, rows: int) -> Work | None:
-        best = self._best(runs) if runs.phases else None
-        return best and (runs.start.draws - 1) * best[0] + best[0]
+        best = runs.phases and runs._replace(start=runs.start.single).distribution_method()
+        return runs.start.draws * best[0] if best else None
 
     def values(self, runs: Runs) -> Values:
-        total, method = 0.0, self._best(runs)[1]
+        total = 0.0
         for draw in runs.draws():
             checkpoint()
-            chances, patterns = method.values(draw).value
+            chances, patterns = draw.distribution()
             total = total + chances
         return Values((total / runs.start.draws, patterns))
 
-    def _best(self, runs: Runs) -> Any:
-        single = runs._replace(start=runs.start.single)
-        return choose((method.offer(single, 0), method) for method in self.methods)
 
-
-@dataclass(frozen=True)
-class MeanRoute(Route):
+class MeanRoute(WrappedRoute):
     """The mean of the hit rates of an `inner` route, which must draw no shots.
 
     The two halves of Algorithm 1 are different shifters, so they err independently, even for a row
     with itself. Draws 2 i and 2 i + 1 meet in both orders, which keeps the matrix symmetric.
     """
 
-    inner: Route
-
-    exact = estimates = False
+    estimates = False
     cost_remedy = "Use fewer rows, photons or phase_draws."
-
-    def __post_init__(self) -> None:
-        same = "name differentiable thread_safe block_rows tile_rows tile_seconds highest_floor"
-        self.__dict__.update({name: getattr(self.inner, name) for name in same.split()})
-
-    @property
-    def takes_all_outcomes(self) -> bool:
-        return self.inner.takes_all_outcomes
-
-    def takes(self, shape: BranchShape) -> bool:
-        return self.inner.takes(shape.single)
 
     def cost(self, shape: BranchShape) -> Cost:
         one = self.inner.cost(shape.single)
@@ -108,9 +86,7 @@ class MeanRoute(Route):
         return _mean(self.inner.aligned_overlaps, left, right)
 
     def kept(self, left: Branches, right: Branches, pairs: str) -> RealArray | float:
-        """Return the share of the runs that count as shots."""
-        kept = getattr(self.inner, "kept", None)
-        return 1.0 if kept is None else _mean(kept, left, right, pairs)
+        return _mean(super().kept, left, right, pairs)
 
     def overlaps_vjp(
         self, left: Branches, right: Branches, d_overlaps: RealArray

@@ -11,12 +11,13 @@ from .._runtime.limits import Work, saturate
 from .._types import ComplexArray, RealArray
 from .branches import Branches
 from .floors import AMPLITUDE_FLOOR, amplitude_floor
+from .methods import cheapest
 from .permanents import PermanentRoute
 from .routes import Cost, VectorRoute
 from .shallow import SparseRoute
 from .shapes import BranchShape
 from .states import StateMethod
-from .table import cheapest
+from .table import METHODS
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ EXACT_ROUTES = (StateRoute(), PermanentRoute(), SparseRoute())
 
 @lru_cache(maxsize=4096)
 def _state_method(shape: BranchShape, rows: int) -> tuple[Work, StateMethod]:
-    best = cheapest("amplitudes", shape, rows)
+    best = cheapest(METHODS, "amplitudes", shape, rows)
     assert best is not None and isinstance(best[1], StateMethod)
     return best[0], best[1]
 

@@ -7,7 +7,6 @@ Tr[rho(x) rho(y)] for all of them.
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -77,7 +76,7 @@ def _fill(plan: Plan, sides: Sequence[Sequence[Batch]], names: Sequence[str]) ->
     """Compute the matrix by a plan that fits its sides."""
     symmetric, shape = len(sides) == 1, plan.shape
     if plan.estimates:
-        plan = _begun(plan, sides)
+        plan = plan.begun(sides[0], None if symmetric else sides[1])
     # No tile covers rows that keep different numbers of photons.
     values = np.zeros(shape) if len(plan.routes) > 1 else recycled(shape)
     errors = np.zeros(shape) if plan.estimates else None
@@ -107,14 +106,6 @@ def _fill(plan: Plan, sides: Sequence[Sequence[Batch]], names: Sequence[str]) ->
     total = math.fsum([*runs, *(figures[2].sum() for figures in by_row)]) if plan.estimates else 0.0
     chances, self_overlaps = ([figures[i] for figures in by_row] for i in (0, 1))
     return Gram(values, errors, total, plan, chances, self_overlaps, sides)
-
-
-def _begun(plan: Plan, sides: Sequence[Sequence[Batch]]) -> Plan:
-    """Show the whole matrix to each route in use, once."""
-    right = sides[1] if len(sides) == 2 else None
-    in_use = {id(route): route for route in plan.routes.values()}
-    begun = {key: route.begin(sides[0], right) for key, route in in_use.items()}
-    return replace(plan, routes={n: begun[id(route)] for n, route in plan.routes.items()})
 
 
 def _tile_overlaps(tile: Tile) -> Estimate:

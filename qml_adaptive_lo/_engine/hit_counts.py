@@ -7,10 +7,9 @@ import numpy as np
 
 from .. import _costs as costs
 from .._numerics.draws import Keys, binomials, row_keys, scrambled
-from .._numerics.generating import Pairs
 from .._types import IntArray, RealArray
 from .branches import Branches
-from .routes import Cost, Estimate, Route
+from .routes import Cost, Estimate, WrappedRoute
 from .shapes import BranchShape
 
 
@@ -80,30 +79,13 @@ def _keys(branches: Branches, seed: int) -> Keys:
 
 
 @dataclass(frozen=True)
-class CountedRoute(Route):
+class CountedRoute(WrappedRoute):
     """An exact route, with `shots` runs of the overlap circuit for each pair of outcomes."""
 
-    inner: Route
     shots: int
     seed: int
 
-    exact = False
-
-    def __post_init__(self) -> None:
-        for name in ("name", "thread_safe", "block_rows", "tile_rows", "highest_floor"):
-            self.__dict__[name] = getattr(self.inner, name)
-
-    @property
-    def takes_all_outcomes(self) -> bool:
-        """True, as for every ideal route."""
-        return True
-
-    def takes(self, shape: BranchShape) -> bool:
-        """Take what the ideal route takes."""
-        return self.inner.takes(shape)
-
     def cost(self, shape: BranchShape) -> Cost:
-        """Add the draws to the ideal route's cost."""
         cost = self.inner.cost(shape)
         return cost._replace(
             pair_seconds=cost.pair_seconds + costs.RANDOM_COUNT,
@@ -111,27 +93,18 @@ class CountedRoute(Route):
         )
 
     def prepare(self, branches: Branches) -> Any:
-        """Prepare as the ideal route does."""
         return self.inner.prepare(branches)
 
     def probability_floor(self, branches: Branches) -> RealArray | float:
-        """Return the ideal route's floor."""
         return self.inner.probability_floor(branches)
 
     def overlaps(self, left: Branches, right: Branches) -> Estimate:
-        """Count the hits of every pair."""
         rates = np.asarray(self.inner.overlaps(left, right), dtype=np.float64)
         if left is right:  # the lower triangle may hold anything
             rates = np.triu(rates)
         return draw_hits(rates, self.kept(left, right, "all"), self.shots, self.seed, left, right)
 
     def aligned_overlaps(self, left: Branches, right: Branches) -> Estimate:
-        """Count the hits of each branch with its partner."""
         rates = np.asarray(self.inner.aligned_overlaps(left, right), dtype=np.float64)
         kept = self.kept(left, right, "aligned")
         return draw_hits(rates, kept, self.shots, self.seed, left, right)
-
-    def kept(self, left: Branches, right: Branches, pairs: Pairs) -> RealArray | float:
-        """Return the share of the runs that count as shots: an ideal device loses none."""
-        kept = getattr(self.inner, "kept", None)
-        return 1.0 if kept is None else kept(left, right, pairs)

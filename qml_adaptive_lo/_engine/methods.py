@@ -60,8 +60,8 @@ class Method(ABC):
 
     Under noise, "coincident_one_body" is "one_body" for the runs that "patterns" covers.
 
-    The quantities "samples" and "distribution" belong to a whole circuit. Their methods are given
-    a `Runs` in place of both the shape and the branches, and for samples `rows` is the shots.
+    The quantities "samples", "distribution" and "marginals" belong to a whole circuit. Their
+    methods get a request in place of the shape and the branches. For samples, `rows` is the shots.
 
     Attributes
     ----------
@@ -83,6 +83,10 @@ class Method(ABC):
         if shape.phases is not None and not self.takes_phases:
             return None
         return self.cost(shape, rows) if shape.terms is None or self.takes_superposed else None
+
+    def least_seconds(self, shape: Any) -> float:
+        """Bound the time from below, so that a slow `cost` need not be asked if another is less."""
+        return 0.0
 
     @abstractmethod
     def cost(self, shape: Any, rows: int) -> Work | None:
@@ -115,6 +119,18 @@ def choose(options: Iterable[tuple[Work | None, T]]) -> tuple[Work, T] | None:
     if len(able) < 2:
         return able[0] if able else None
     return min(able, key=lambda pair: (not pair[0].allowed, pair[0].seconds))
+
+
+def cheapest(
+    methods: Sequence[Method], quantity: str, shape: Any, rows: int
+) -> tuple[Work, Method] | None:
+    """Return the method for one call on this many rows, with its work, or None if none can."""
+    offers: list[tuple[Work | None, Method]] = []
+    for method in (method for method in methods if method.quantity == quantity):
+        least = method.least_seconds(shape)
+        if not (least and any(w and w.seconds < least and w.allowed for w, _ in offers)):
+            offers.append((method.offer(shape, rows), method))
+    return choose(offers)
 
 
 def with_fallback(

@@ -10,7 +10,6 @@ from .._numerics import fock
 from .._runtime.limits import saturate
 from .._types import Counts
 
-_SAMPLE_SIZE = 32
 _HOPELESS = 1e100  # counting on would only be slow
 
 
@@ -49,13 +48,13 @@ class Outcomes(NamedTuple):
                 found += map(tuple, outcomes.tolist())
         return sorted(sorted(found, reverse=True), key=sum) if clicks.any() else found
 
-    def typical(self) -> list[Counts]:
-        """Return a few that cost about as much as the average one."""
-        if self.size <= _SAMPLE_SIZE:
+    def typical(self, count: int) -> list[Counts]:
+        """Return up to `count` that cost about as much as the average one."""
+        if self.size <= count:
             return self.listed()
         rng, parts = np.random.default_rng(0), len(self.clicks) + self.or_fewer
         # Equal chances for all ways to split the total: a multinomial with Dirichlet weights.
-        drawn = rng.multinomial(self.total, rng.dirichlet(np.ones(parts), _SAMPLE_SIZE))
+        drawn = rng.multinomial(self.total, rng.dirichlet(np.ones(parts), count))
         drawn = np.minimum(drawn[:, : len(self.clicks)], np.where(self.clicks, 1, self.total))
         return list(map(tuple, drawn.tolist()))
 

@@ -94,23 +94,23 @@ class PermanentRoute(Route):
         return PairSum(bra, left.shape.outcome, right.columns, right.shape.outcome)
 
 
-class LemmaProbability(Method):
-    """Pr[p] as the root of a state's overlap with itself."""
+@dataclass(frozen=True, eq=False)
+class SelfOverlap(Method):
+    """Pr[p] as the root of a state's overlap with itself, by one of the kernel's routes."""
 
+    route: Route
     quantity = "probability"
 
     def cost(self, shape: BranchShape, rows: int) -> Work | None:
-        if not shape.is_plain:
+        if not (shape.is_ideal and self.route.takes(shape)):
             return None
-        cost = _permanent_cost(shape)
-        seconds = cost.batch_seconds + whole_lanes(rows) * cost.pair_seconds
-        return Work(seconds, cost.workspace_bytes + 3 * whole_lanes(rows) * cost.row_bytes)
+        (row, pair, call), lanes = self.route.cost(shape).as_work(), whole_lanes(rows)
+        return call + Work(lanes * (row.seconds + pair.seconds), 3 * lanes * row.num_bytes)
 
     def values(self, branches: Branches) -> Values:
-        route = PermanentRoute()
-        prepared = Branches(branches.shape, branches.columns, route.prepare(branches))
-        chances = np.sqrt(route.aligned_overlaps(prepared, prepared))
-        return Values(chances, PRECISION * route.probability_floor(branches))
+        prepared = Branches(branches.shape, branches.columns, self.route.prepare(branches))
+        chances = np.asarray(self.route.aligned_overlaps(prepared, prepared)) ** 0.5
+        return Values(chances, PRECISION * self.route.probability_floor(branches))
 
 
 class SinglePermanent(Method):

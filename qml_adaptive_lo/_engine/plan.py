@@ -1,34 +1,34 @@
 """Choose the cheapest route for a matrix of overlaps, and estimate its time and memory."""
 
+import copy
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 
 import numpy as np
 
 from .. import _costs as costs
-from .._runtime.limits import TooLargeError, Work, current, saturate, within_limits
+from .._runtime.limits import TooLargeError, Work, current, saturate
 from .._runtime.memo import Memo
 from .._types import RealArray
-from .branches import Shapes
+from .branches import Batch, Shapes
 from .exact import EXACT_ROUTES
 from .methods import NoMethodError, choose
-from .routes import Cost, Route
+from .routes import Route
 from .shapes import BranchShape
 
 PREPARED_BYTES = 96 * 2**20  # the most prepared rows that one side holds at a time
 _ONE_TILE_SECONDS = 2e-4
 _KEPT_SECONDS, _KEPT_ENTRY_SECONDS = 5e-3, 1e-7  # copying then adds a few percent at most
 
+_TILE_DERIVATIVES = 5  # copies of the prepared rows, in the derivatives that wait to be added up
 _plans = Memo(0.0, max_entries=8)
 
 
-@dataclass(frozen=True)
 class Plan:
-    """How one matrix will be computed.
+    """How one matrix will be computed. Here the routes' flags and costs are read, once.
 
     Attributes
     ----------
@@ -40,89 +40,74 @@ class Plan:
         The chosen route for each number of remaining photons.
     work : Work
         The estimated time on one core, and the memory, result included.
+    ideal, estimates, thread_safe, block_rows, tile_rows, tile_seconds
+        As in `Route`, for all the routes together.
+    one_tile : bool
+        Whether each side is one batch, with too little work to cut up, share or cache.
+    worth_keeping : bool
+        Whether the result repeats, and costs far more to compute than to copy.
     """
 
-    offered: Sequence[Route]
-    sides: Sequence[Shapes]
-    routes: dict[int, Route]
-    work: Work
-    _row_costs: dict[tuple[BranchShape, ...], Cost] = field(default_factory=dict, init=False)
+    def __init__(self, offered: Sequence[Route], sides: Sequence[Shapes]) -> None:
+        check_comparable((shape.num_modes, shape.num_measurements) for shape in _every_shape(sides))
+        self.offered, self.sides = offered, sides
+        self.shape = sum(sides[0].values()), sum(sides[-1].values())
+        self.ideal = all(route.ideal for route in offered)
+        self.estimates = any(route.estimates for route in offered)
+        self.routes, work = _choose_routes(offered, sides)
+        used, entries = self.routes.values(), math.prod(self.shape)
+        self.thread_safe = all(route.thread_safe for route in used)
+        self.block_rows = max((route.block_rows for route in used), default=1)
+        self.tile_rows = min((route.tile_rows for route in used), default=1)
+        self.tile_seconds = max((route.tile_seconds for route in used), default=0.0)
+        self.work = work + Work(costs.MATRIX_ENTRY * entries, 8.0 * entries * (1 + self.estimates))
+        self.work.remedy = "Use fewer rows or photons." if self.work.allowed else self._remedy()
+        seconds, single = self.work.seconds, len(used) == 1 and set(map(len, sides)) == {1}
+        self.one_tile = single and not self.estimates and seconds < _ONE_TILE_SECONDS
+        least = _KEPT_SECONDS + _KEPT_ENTRY_SECONDS * entries
+        self.worth_keeping = not self.estimates and seconds > least
+        self._steps: dict[tuple[BranchShape, ...], tuple[Work, Work, Work]] = {}
 
     @cached_property
-    def shape(self) -> tuple[int, int]:
-        """The numbers of rows and of columns."""
-        return sum(self.sides[0].values()), sum(self.sides[-1].values())
-
-    @cached_property
-    def one_tile(self) -> bool:
-        """Whether each side is one batch, with too little work to cut up, share or cache."""
-        single = len(self.routes) == 1 and all(len(side) == 1 for side in self.sides)
-        return single and not self.estimates and self.work.seconds < _ONE_TILE_SECONDS
-
-    @cached_property
-    def worth_keeping(self) -> bool:
-        """Whether the result repeats, and costs far more to compute than to copy."""
-        least = _KEPT_SECONDS + _KEPT_ENTRY_SECONDS * math.prod(self.shape)
-        return not self.estimates and self.work.seconds > least
-
-    @cached_property
-    def ideal(self) -> bool:
-        """Whether the entries will be those of the ideal circuits, to rounding."""
-        return all(route.ideal for route in self.offered)
-
-    @cached_property
-    def estimates(self) -> bool:
-        """Whether the entries will come with standard errors and device runs."""
-        return any(route.estimates for route in self.offered)
-
-    @cached_property
-    def thread_safe(self) -> bool:
-        """Whether several threads may work on the matrix at once."""
-        return all(route.thread_safe for route in self.routes.values())
-
-    @cached_property
-    def block_rows(self) -> int:
-        """The multiple of rows at which batches are cut."""
-        return max((route.block_rows for route in self.routes.values()), default=1)
-
-    @cached_property
-    def tile_rows(self) -> int:
-        """The longest side of a square tile."""
-        return min((route.tile_rows for route in self.routes.values()), default=1)
-
-    @cached_property
-    def tile_seconds(self) -> float:
-        """The least time that a tile should take."""
-        return max((route.tile_seconds for route in self.routes.values()), default=0.0)
-
-    @cached_property
-    def prepared_bytes(self) -> float:
-        """The size of the prepared rows and columns that are in use at one time."""
-        sizes = (sum(n * self.row_cost(s).row_bytes for s, n in one.items()) for one in self.sides)
-        return min(sum(sizes), 2.0 * PREPARED_BYTES)
+    def backward_work(self) -> Work:
+        """The work of the matrix and its derivative. dL/dK and the loss's arrays are as large."""
+        sizes = (n * self.steps(s)[0].num_bytes for side in self.sides for s, n in side.items())
+        held = 24.0 * math.prod(self.shape) + _TILE_DERIVATIVES * min(
+            sum(sizes), 2 * PREPARED_BYTES
+        )
+        return (1 + costs.BACKWARD_PASSES) * self.work + Work(0.0, held)
 
     def route(self, shape: BranchShape) -> Route:
         """Return the route for branches of this shape."""
         return self.routes[shape.num_remaining]
 
-    def row_cost(self, shapes: tuple[BranchShape, ...]) -> Cost:
-        """Return the cost of rows that have a branch of each of these shapes.
+    def begun(self, left: Sequence[Batch], right: Sequence[Batch] | None) -> "Plan":
+        """Show the whole matrix to each route in use, once, and return the plan to go on with."""
+        in_use = {id(route): route for route in self.routes.values()}
+        begun, twin = {key: one.begin(left, right) for key, one in in_use.items()}, copy.copy(self)
+        twin.routes, twin._steps = {n: begun[id(route)] for n, route in self.routes.items()}, {}
+        return twin
+
+    def steps(self, shapes: tuple[BranchShape, ...]) -> tuple[Work, Work, Work]:
+        """Return the work of a row with a branch of each shape, of two such rows, and of a tile.
 
         Each branch is compared with every branch that keeps as many photons. The time for a row
-        includes its overlap with itself.
+        includes its overlap with itself, and that for a tile is only Python's share.
         """
-        if (known := self._row_costs.get(shapes)) is not None:
-            return known
-        partners = Counter(shape.num_remaining for shape in shapes)
-        parts = [(self.route(s).cost(s), partners[s.num_remaining]) for s in shapes]
-        pair_seconds = sum(cost.pair_seconds * count for cost, count in parts)
-        self._row_costs[shapes] = total = Cost(
-            row_seconds=pair_seconds + sum(cost.row_seconds for cost, _ in parts),
-            pair_seconds=pair_seconds,
-            row_bytes=sum(cost.row_bytes for cost, _ in parts),
-            batch_seconds=sum(cost.batch_seconds * count for cost, count in parts),
-        )
-        return total
+        if (known := self._steps.get(shapes)) is None:
+            partners, rows = Counter(shape.num_remaining for shape in shapes), Work(0.0, 0.0)
+            pairs = calls = 0.0
+            for shape in shapes:
+                row, pair, call = self.route(shape).cost(shape).as_work()
+                rows += row
+                pairs += pair.seconds * partners[shape.num_remaining]
+                calls += call.seconds * partners[shape.num_remaining]
+            known = self._steps[shapes] = (
+                rows + Work(pairs, 0.0),
+                Work(pairs, 0.0),
+                Work(calls, 0.0),
+            )
+        return known
 
     def effort(self, left: RealArray, right: RealArray) -> float:
         """Return how many times longer than planned the pairs take, given each side's Pr[p]."""
@@ -144,12 +129,23 @@ class Plan:
             )
         work.check(job)
 
+    def _remedy(self) -> str:
+        shapes = _every_shape(self.sides)
+        if not Work(0.0, 8.0 * math.prod(self.shape)).allowed:
+            return "Pass fewer rows at a time, or use AdaptiveLinearOpticsNystroem."
+        if self.offered[0].cost_remedy:
+            return self.offered[0].cost_remedy
+        if all(s.is_ideal for s in shapes) and _choose_routes(EXACT_ROUTES, self.sides)[1].allowed:
+            return 'The exact backend="native" can run it.'
+        gurvits = ', or backend="gurvits", which estimates in polynomial time'
+        return f"Use fewer rows or photons{gurvits * all(shape.is_plain for shape in shapes)}."
+
 
 def make_plan(routes: Sequence[Route], sides: Sequence[Shapes]) -> Plan:
     """Plan the matrix between two sides, or of one side with itself. Nothing is built."""
     limits = current.get()
     key = sides, routes, limits.max_seconds, limits.max_bytes
-    return _plans.get(key, (), 0.0, lambda: _new_plan(routes, sides))
+    return _plans.get(key, (), 0.0, lambda: Plan(routes, sides))
 
 
 def check_comparable(sizes: Iterable[tuple[int, int]]) -> None:
@@ -161,19 +157,8 @@ def check_comparable(sizes: Iterable[tuple[int, int]]) -> None:
         )
 
 
-def _new_plan(routes: Sequence[Route], sides: Sequence[Shapes]) -> Plan:
-    check_comparable((shape.num_modes, shape.num_measurements) for shape in _every_shape(sides))
-    chosen, work = _choose_routes(routes, sides)
-    remedy = "Use fewer rows or photons." if work.allowed else _remedy(routes, sides)
-    return Plan(routes, sides, chosen, replace(work, remedy=remedy))
-
-
 def _every_shape(sides: Sequence[Shapes]) -> list[BranchShape]:
     return [shape for side in sides for shapes in side for shape in shapes]
-
-
-def _entries(sides: Sequence[Shapes]) -> int:
-    return sum(sides[0].values()) * sum(sides[-1].values())
 
 
 def _choose_routes(
@@ -197,27 +182,21 @@ def _choose_routes(
             )
         work, chosen[remaining] = best
         seconds, num_bytes = seconds + work.seconds, max(num_bytes, work.num_bytes)
-    matrices = 2 if any(route.estimates for route in routes) else 1
-    result = Work(costs.MATRIX_ENTRY * _entries(sides), 8.0 * matrices * _entries(sides))
-    return chosen, Work(seconds, num_bytes) + result
+    return chosen, Work(seconds, num_bytes)
 
 
 def _route_work(route: Route, sides: Sequence[Counter[BranchShape]]) -> Work | None:
-    """Turn a route's `Cost` for one row and one pair into the `Work` of a whole matrix.
-
-    `sides` counts the branches of each shape. Return None if the route cannot take them.
-    """
+    """Estimate a route's work for all the branches that `sides` counts, if it can take them."""
     if not all(map(route.takes, chain(*sides))):
         return None
-    priced = [[(route.cost(shape), count) for shape, count in side.items()] for side in sides]
-    every = [item for side in priced for item in side]
-    counts = [side.total() for side in sides]
-    pair_seconds = sum(cost.pair_seconds * count for cost, count in every) / sum(counts)
+    priced = [[(*route.cost(shape).as_work(), n) for shape, n in side.items()] for side in sides]
+    every, counts = list(chain(*priced)), [side.total() for side in sides]
+    pair_seconds = sum(pair.seconds * n for _, pair, _, n in every) / sum(counts)
     if not math.isfinite(pair_seconds):
         return Work(math.inf, 0.0)
-    row_bytes = max(cost.row_bytes for cost, _ in every)
+    row_bytes = max(row.num_bytes for row, _, _, _ in every)
     rows_held = max(1.0, PREPARED_BYTES / max(1.0, row_bytes))
-    prepare = [sum((c.row_seconds + c.pair_seconds) * n for c, n in side) for side in priced]
+    prepare = [sum((row.seconds + pair.seconds) * n for row, pair, _, n in one) for one in priced]
     # The columns are prepared again for each load of rows, unless they fit in one load.
     passes = math.ceil(counts[0] / rows_held) if counts[-1] > rows_held else 1
     if len(sides) == 1:
@@ -226,20 +205,7 @@ def _route_work(route: Route, sides: Sequence[Counter[BranchShape]]) -> Work | N
     else:
         pairs = min(counts) * max(*counts, route.block_rows)
         seconds = prepare[0] + prepare[1] * passes
-    calls = 2 * len(sides[0]) * len(sides[-1])  # for the self-overlaps, and for the tiles
-    seconds += pair_seconds * pairs + every[0][0].batch_seconds * calls
+    calls = [call for _, _, call, _ in every]  # two a pair of shapes: self-overlaps, and tiles
+    seconds += pair_seconds * pairs + calls[0].seconds * 2 * len(sides[0]) * len(sides[-1])
     held = row_bytes * min(2 * sum(counts), 4 * rows_held)  # a load is copied as it is joined
-    return Work(saturate(seconds), held + max(cost.workspace_bytes for cost, _ in every))
-
-
-def _remedy(routes: Sequence[Route], sides: Sequence[Shapes]) -> str:
-    if not within_limits(0.0, 8.0 * _entries(sides)):
-        return "Pass fewer rows at a time, or use AdaptiveLinearOpticsNystroem."
-    if routes[0].cost_remedy:
-        return routes[0].cost_remedy
-    ideal = all(shape.is_ideal for shape in _every_shape(sides))
-    if ideal and _choose_routes(EXACT_ROUTES, sides)[1].allowed:
-        return 'The exact backend="native" can run it.'
-    if not all(shape.is_plain for shape in _every_shape(sides)):
-        return "Use fewer rows or photons."
-    return 'Use fewer rows or photons, or backend="gurvits", which estimates in polynomial time.'
+    return Work(saturate(seconds), held + max(call.num_bytes for call in calls))

@@ -1,6 +1,7 @@
 """The work on each row alone: prepare its branches, and find Pr[p] and its self-overlap."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -18,17 +19,14 @@ def prepare(plan: Plan, batches: Sequence[Batch], name: str) -> Sequence[Batch]:
     """Return the batches prepared for the plan's routes. Errors call their table `name`."""
     if batches[0].self_overlaps is not None:
         return batches
-    seconds = num_bytes = 0.0
-    for batch in batches:
-        cost = plan.row_cost(batch.shapes)
-        seconds += cost.row_seconds * len(batch.rows)
-        num_bytes += cost.row_bytes * len(batch.rows)
+    rows = [(plan.steps(batch.shapes)[0], len(batch.rows)) for batch in batches]
 
     def compute() -> list[Batch]:
         return [_prepare_batch(plan, batch, name) for batch in batches]
 
-    if seconds < costs.CACHE_SECONDS:
+    if sum(row.seconds * count for row, count in rows) < costs.CACHE_SECONDS:
         return compute()
+    num_bytes = sum(row.num_bytes * count for row, count in rows)
     key = plan.routes, [batch.shapes for batch in batches]
     return row_cache.get(key, content(batches), num_bytes, compute)
 
@@ -39,20 +37,16 @@ def content(batches: Sequence[Batch]) -> list[np.ndarray]:
 
 
 def _prepare_batch(plan: Plan, batch: Batch, name: str) -> Batch:
-    cost, count = plan.row_cost(batch.shapes), len(batch.rows)
+    (row, pair, call), count = plan.steps(batch.shapes), len(batch.rows)
     # A row that is slow to prepare goes alone, unless the time is in its self-overlap, which
     # shares its lanes with others. Tasks are made long enough to outweigh the calls in them.
-    slow = cost.row_seconds > max(0.02, 2 * cost.pair_seconds)
-    least = min(count, int(cost.batch_seconds / max(cost.row_seconds, 1e-12)))
+    slow = row.seconds > max(0.02, 2 * pair.seconds)
+    least = min(count, int(call.seconds / max(row.seconds, 1e-12)))
     multiple = (1 if slow else plan.block_rows) * (1 + least // plan.block_rows)
-    slices = row_slices(count, cost.row_seconds, multiple=multiple)
+    slices = row_slices(count, row.seconds, multiple=multiple)
     parts = [batch] if len(slices) == 1 else [batch.part(rows) for rows in slices]
-    prepared = run_tasks(
-        lambda part: prepare_rows(plan, part, name),
-        parts,
-        cost.row_seconds * count,
-        threaded=plan.thread_safe,
-    )
+    task = partial(prepare_rows, plan, name=name)
+    prepared = run_tasks(task, parts, row.seconds * count, threaded=plan.thread_safe)
     return prepared[0] if len(prepared) == 1 else _joined(batch, prepared)
 
 

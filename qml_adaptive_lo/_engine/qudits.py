@@ -23,7 +23,7 @@ from .shapes import BranchShape, LossyShape
 from .states import StateMethod
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Traced(Method):
     """``rho = A A^H``, with the amplitudes arranged as A[qudits, pattern of the other modes]."""
 

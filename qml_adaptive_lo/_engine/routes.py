@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from .. import _costs as costs
 from .._numerics.lanes import WIDTH
 from .._numerics.vectors import KETS_AT_ONCE, vector_overlaps
+from .._runtime.limits import Work
 from .._types import ComplexArray, RealArray
 from .branches import Batch, Branches
 from .floors import AMPLITUDE_FLOOR
@@ -28,6 +30,11 @@ class Cost(NamedTuple):
     row_bytes: float = 0.0  # what one prepared branch holds
     workspace_bytes: float = 0.0  # what a call needs besides
     batch_seconds: float = 3e-5  # Python's share of one call of `overlaps`
+
+    def as_work(self) -> tuple[Work, Work, Work]:
+        """Return the work of a branch, of a pair and of a call. The engine reads only these."""
+        row = Work(self.row_seconds, self.row_bytes)
+        return row, Work(self.pair_seconds, 0.0), Work(self.batch_seconds, self.workspace_bytes)
 
 
 class Estimate(NamedTuple):
@@ -201,6 +208,25 @@ class VectorRoute(Route):
         amplitude = costs.VECTOR_AMPLITUDE if dimension < _CACHED else costs.VECTOR_FAR_AMPLITUDE
         pair_seconds = costs.VECTOR_PAIR + amplitude * dimension
         return Cost(row_seconds, pair_seconds, 16 * dimension, workspace_bytes, costs.VECTOR_CALL)
+
+
+@dataclass(frozen=True)
+class WrappedRoute(Route):
+    """A route that averages an `inner` one or draws its shots, and is otherwise like it."""
+
+    inner: Route
+    exact = False
+
+    def __post_init__(self) -> None:
+        same = "name differentiable thread_safe block_rows tile_rows tile_seconds highest_floor"
+        self.__dict__.update({name: getattr(self.inner, name) for name in same.split()})
+
+    def takes(self, shape: BranchShape) -> bool:
+        return self.inner.takes(shape.single)
+
+    def kept(self, left: Branches, right: Branches, pairs: str) -> RealArray | float:
+        """Return the share of the runs that count as shots: an ideal device loses none."""
+        return self.inner.kept(left, right, pairs) if hasattr(self.inner, "kept") else 1.0
 
 
 def overlaps_of(route: Route, left: Branches, right: Branches, upper: bool) -> Estimate:

@@ -5,13 +5,18 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from .._runtime.limits import Work
 from .._types import ComplexArray, Counts, IntArray
 from .branches import Branches
 from .device import PhaseErrors
 from .keep import Keep
+from .methods import Method, cheapest
 from .ports import Ports
 from .shapes import BranchShape
 from .superposition import Terms
+
+MOST_OUTCOMES = 100_000  # that are listed for one circuit
+_FEW_OUTCOMES = 256  # so many may be listed to price any number of samples
 
 
 class Circuit(Protocol):
@@ -50,6 +55,8 @@ class Runs(NamedTuple):
     circuit : Circuit
     start : BranchShape
         The shape before any measurement, which carries the device and the stages' losses.
+    methods : sequence of Method
+        Those of the back end.
     min_counts : int
         A run is kept if all its detectors together report at least this many.
     keep : Keep or None
@@ -59,6 +66,7 @@ class Runs(NamedTuple):
 
     circuit: Circuit
     start: BranchShape
+    methods: Sequence[Method]
     min_counts: int = 0
     keep: Keep | None = None
     shots: int = 0
@@ -79,9 +87,28 @@ class Runs(NamedTuple):
         circuits = self.circuit.drawn(self.phases) if self.phases else [self.circuit]
         return [self._replace(circuit=circuit, start=self.start.single) for circuit in circuits]
 
-    def branch(self, counts: Counts) -> Branches:
-        """Return the circuit up to the stage that follows these counts, as a batch of one."""
-        shape = self.circuit.ports.shape(counts, self.start)
+    @property
+    def most_outcomes(self) -> int:
+        """How many outcomes may be listed. Samples need no table with more than the shots."""
+        return min(max(self.shots, _FEW_OUTCOMES), MOST_OUTCOMES) if self.shots else MOST_OUTCOMES
+
+    def distribution_method(self) -> tuple[Work, Method] | None:
+        """Return the cheapest method for the distribution, or raise `TooLargeError`."""
+        return cheapest(self.methods, "distribution", self, 0)
+
+    def distribution(self) -> Any:
+        """Return the value of that method."""
+        best = self.distribution_method()
+        assert best is not None
+        return best[1].values(self).value
+
+    def shapes(self, like: BranchShape) -> list[BranchShape]:
+        """Return a shape for each outcome, in descending order, with the settings of `like`."""
+        outcomes = self.circuit.ports.outcomes(like.device, self.most_outcomes)
+        return [self.circuit.ports.shape(p, like) for p in sorted(outcomes, reverse=True)]
+
+    def branch(self, shape: BranchShape) -> Branches:
+        """Return the circuit's branch of this shape, as a batch of one."""
         return Branches(shape, self.circuit.columns(shape)[None])
 
     def kept(self, counts: IntArray) -> np.ndarray:

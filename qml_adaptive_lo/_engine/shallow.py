@@ -9,12 +9,11 @@ import numpy as np
 from .. import _costs as costs
 from .._numerics.lanes import WIDTH
 from .._numerics.sparse import SparsePermanent
-from .._runtime.limits import Work
 from .._runtime.memo import row_cache
 from .._types import ComplexArray, IntArray, RealArray
 from .branches import Branches
 from .floors import UNDERFLOW
-from .methods import PRECISION, Method, Values, whole_lanes
+from .methods import PRECISION
 from .routes import Cost, Route
 from .shapes import BranchShape
 
@@ -63,24 +62,6 @@ class SparseRoute(Route):
         (permanent, scale), wanted = _permanent(left, right), d_overlaps != 0
         pairs, d_moduli = np.argwhere(wanted), scale**2 * d_overlaps[wanted]
         return permanent.gradients(left.columns, right.columns, pairs, d_moduli)
-
-
-class SparseProbability(Method):
-    """Pr[p] as the root of a state's overlap with itself, by that route."""
-
-    quantity = "probability"
-
-    def cost(self, shape: BranchShape, rows: int) -> Work | None:
-        if not SparseRoute().takes(shape):
-            return None
-        cost = SparseRoute().cost(shape)
-        each = cost.row_seconds + cost.pair_seconds
-        return Work(costs.SPARSE_CALL + whole_lanes(rows) * each, cost.workspace_bytes)
-
-    def values(self, branches: Branches) -> Values:
-        route = SparseRoute()
-        chances = np.sqrt(route.aligned_overlaps(branches, branches))
-        return Values(chances, PRECISION * route.probability_floor(branches))
 
 
 @lru_cache(maxsize=1024)

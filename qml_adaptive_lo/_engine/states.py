@@ -83,7 +83,7 @@ class KeptStates(StateMethod):
         return _kept_builder(branches.shape).pull_back(branches.columns, d_value, squared)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Squared(Method):
     """Pr[p, s] as the squared modulus of an amplitude."""
 
@@ -103,7 +103,7 @@ class Squared(Method):
         return self.states.vjp(branches, d_value, squared=True)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Summed(Method):
     """Pr[p] as the sum of Pr[p, s]. Under noise, that only holds for the patterns of a `keep`."""
 
@@ -123,7 +123,7 @@ class Summed(Method):
         return self.patterns.vjp(branches, np.repeat(d_value[:, None], branches.shape.dimension, 1))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Lowered(Method):
     """``rho[i, j] = <a_j psi|a_i psi>``, from the state with one photon taken from each mode."""
 

@@ -1,24 +1,27 @@
 """The table of native methods. To add one, write its file and give it a row here."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from .._runtime.limits import Work
+from .._types import RealArray
 from .averaged import MeanDistribution
+from .branches import Branches
 from .distributions.drawn import FromDistribution
 from .distributions.expanded import InterferingSets, Minors
 from .distributions.kept import KeptPatterns
 from .few_detectors import FewDetectorCoincidences, FewDetectorOneBody, FewDetectorProbability
-from .methods import Method, choose
+from .marginals import OneByOne, SharedQuadrature, SummedRuns
+from .methods import Method
 from .moments import LongMoments
 from .noise.loss_only import LossOnly
 from .noise.purified import Purified, SuperposedRuns
 from .noise.readout import SeriesOneBody, SeriesPatterns, SeriesProbability
-from .permanents import LemmaProbability, SinglePermanent
+from .observables.observables import Chance
+from .observables.reader import Reader
+from .permanents import PermanentRoute, SelfOverlap, SinglePermanent
 from .qudits import SeriesTomography, Traced
 from .sampling.live_modes import LiveModes
 from .sampling.photon_by_photon import PhotonByPhoton
-from .shallow import SparseProbability
+from .shallow import SparseRoute
+from .shapes import BranchShape
 from .states import (
     KeptStates,
     LadderStates,
@@ -47,9 +50,9 @@ METHODS: tuple[Method, ...] = (
     Summed(Purified("patterns")),
     # "probability"
     UnmeasuredTotal(),
-    LemmaProbability(),
+    SelfOverlap(PermanentRoute()),
+    SelfOverlap(SparseRoute()),
     SinglePermanent(),
-    SparseProbability(),
     FewDetectorProbability(),
     LongMoments(),
     SeriesProbability(),
@@ -67,15 +70,26 @@ METHODS: tuple[Method, ...] = (
     # "samples"
     PhotonByPhoton(),
     LiveModes(),
+    FromDistribution(),
+    # "distribution"
+    InterferingSets(),
+    Minors(),
+    KeptPatterns((*_from_states(KeptStates()), SeriesPatterns())),
+    SuperposedRuns(),
+    MeanDistribution(),
+    # "marginals"
+    SummedRuns(),
+    SharedQuadrature(),
+    OneByOne(),
 )
-_ONLY_KEPT = (*_from_states(KeptStates()), SeriesPatterns())
-_DISTRIBUTIONS = InterferingSets(), Minors(), KeptPatterns(_ONLY_KEPT), SuperposedRuns()
-_WITH_PHASES = (*_DISTRIBUTIONS, MeanDistribution(_DISTRIBUTIONS))
-METHODS += (*_WITH_PHASES, FromDistribution(_WITH_PHASES))
 
 
-def cheapest(
-    quantity: str, shape: Any, rows: int, methods: Sequence[Method] = METHODS
-) -> tuple[Work, Method] | None:
-    """Return the method for one call on this many rows, with its work, or None if none can."""
-    return choose((one.offer(shape, rows), one) for one in methods if one.quantity == quantity)
+def chance_work(shape: BranchShape, rows: int = 1) -> Work:
+    """Estimate `branch_chances` for this many branches."""
+    return Reader(Chance(), METHODS).work({(shape,): rows})
+
+
+def branch_chances(branches: Branches) -> RealArray:
+    """Return Pr[p] for each branch, as routes need it, or refuse if that is past the limits."""
+    reader, count = Reader(Chance(), METHODS), len(branches)
+    return reader.read_alone(branches.shape, lambda: branches.columns, count)[:, 0].clip(0.0, 1.0)

@@ -58,7 +58,7 @@ def _loads(plan: Plan, batches: Sequence[Batch]) -> list[list[Batch]]:
     loads: list[list[Batch]] = []
     room = 0.0
     for batch in batches:
-        row_bytes = max(1.0, plan.row_cost(batch.shapes).row_bytes)
+        row_bytes = max(1.0, plan.steps(batch.shapes)[0].num_bytes)
         for part in batch.split(max(1, int(planning.PREPARED_BYTES / row_bytes))):
             if len(part.rows) * row_bytes > room:
                 loads.append([])
@@ -73,11 +73,9 @@ def _tiles(
 ) -> tuple[list[Tile], float]:
     """Cut a load of rows against a load of columns into tiles, and estimate their total time."""
     height, width = (sum([len(batch.rows) for batch in side]) for side in (left, right))
-    pair_seconds, call_seconds = 1e-12, 0.0
-    for batch in left if on_diagonal else (*left, *right):
-        cost = plan.row_cost(batch.shapes)
-        pair_seconds = max(pair_seconds, cost.pair_seconds)
-        call_seconds = max(call_seconds, cost.batch_seconds)
+    _, pairs_of, calls = zip(*(plan.steps(batch.shapes) for batch in (*left, *right)), strict=True)
+    pair_seconds = max(1e-12, *(pair.seconds for pair in pairs_of))
+    call_seconds = max(call.seconds for call in calls)
     pairs = height * width / (2 if on_diagonal else 1)
     if plan.estimates:
         pair_seconds *= _checked_effort(plan, left, right, pair_seconds * pairs)
@@ -112,10 +110,6 @@ def _checked_effort(
     """Return how much longer rare outcomes make an estimate, which the plan could not know."""
     sides = [np.concatenate([batch.probabilities for batch in side]) for side in (left, right)]
     effort = plan.effort(*sides)
-    what = (
-        f"With outcomes as rare as Pr[p] = {min(side.min() for side in sides):.2g}, this estimate"
-    )
-    check_limits(
-        what, seconds * effort, 0.0, "Ask for less accuracy, or choose a likelier outcome."
-    )
+    job = f"With outcomes as rare as Pr[p] = {min(map(np.min, sides)):.2g}, this estimate"
+    check_limits(job, seconds * effort, 0.0, "Ask for less accuracy, or choose a likelier outcome.")
     return effort

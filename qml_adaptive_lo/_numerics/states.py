@@ -124,7 +124,8 @@ def _steps_up_to(patterns: IntArray, measured: int) -> tuple[IntArray, Any, Any]
         below += starts[level]
         rows += measured
         above += starts[level + 1]
-    below, rows, above = map(np.hstack, zip(*levels or [np.zeros((3, 0), np.uint16)], strict=True))
+    none = (np.zeros(0, np.uint16),) * 3  # for patterns of no photon
+    below, rows, above = map(np.hstack, zip(none, *levels, strict=True))
     matrix = coo_array((rows, (below, above)), (starts[-1],) * 2)
     into, out_of = (
         (lists.indptr.astype(np.uint64), lists.data, lists.indices.astype(np.uint32))

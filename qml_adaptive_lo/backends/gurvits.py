@@ -18,9 +18,9 @@ import numpy as np
 
 from .._checks import as_positive
 from .._engine.branches import Branches
-from .._engine.observables.reader import branch_chances, chance_work
 from .._engine.routes import Cost, Estimate, Route
 from .._engine.shapes import BranchShape
+from .._engine.table import branch_chances, chance_work
 from .._numerics import sign_blocks
 from .._numerics.draws import seeded_rng
 from .._numerics.fock import log_factorial

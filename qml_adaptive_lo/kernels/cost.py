@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._engine.observables.observables import Chance
-from .._engine.observables.reader import Reader, chance_work, chances
+from .._engine.observables.reader import Reader
 from .._engine.plan import Plan
+from .._engine.table import METHODS, chance_work
 from .._numerics import fock
 from .._runtime.limits import TooLargeError, Work, within_limits
 from .._types import RealArray
@@ -120,6 +121,6 @@ def outcome_probabilities(
     feature_map: FeatureMap, rows: RealArray, noise: Noise | None = None
 ) -> RealArray:
     """Return the probability that each checked row gives a run that the map keeps."""
-    shapes = feature_map.shapes(rows, "X", noise)
-    (feature_map.work(shapes) + Reader(Chance()).work(shapes)).check(f"Pr[p] for {len(rows)} rows")
-    return chances(feature_map.branches(rows, "X", noise), "X")
+    shapes, reader = feature_map.shapes(rows, "X", noise), Reader(Chance(), METHODS)
+    (feature_map.work(shapes) + reader.work(shapes)).check(f"Pr[p] for {len(rows)} rows")
+    return reader.read(feature_map.branches(rows, "X", noise), "X").values[:, 0].clip(0.0, 1.0)

@@ -8,7 +8,6 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _costs as costs
 from .._checks import as_flag, as_n_jobs, as_optional_integer, as_shots
 from .._engine.adjoint import gram_vjp
 from .._engine.branches import merged
@@ -32,8 +31,6 @@ from .routing import differentiable_routes, offered_routes
 from .uninformative import warn_if_uninformative
 
 _REPEATS = _REPEAT_DRAWS = 16  # the matrices whose spread gives the error of a mean over phases
-
-_TILE_DERIVATIVES = 5  # copies of the prepared rows, in the derivatives that wait to be added up
 
 
 class AdaptiveLinearOpticsKernel(PhotonicKernel):
@@ -280,11 +277,9 @@ class AdaptiveLinearOpticsKernel(PhotonicKernel):
             photons = max(s.num_photons + s.num_detected for each in both for s in each)
             noise.check_sources(photons, "the kernel, with the photons that Algorithm 1 injects,")
         plan = make_plan(routes, shapes)
-        if backward:  # dL/dK and the loss's own arrays are as large as K
-            held = 24.0 * entries + _TILE_DERIVATIVES * plan.prepared_bytes
-            work = (1 + costs.BACKWARD_PASSES) * plan.work + Work(0.0, held)
-            by_rows, by_weights = backward
-            return plan, work + feature_map.work(both, True, by_rows=by_rows, by_weights=by_weights)
+        if backward:
+            wanted = {"by_rows": backward[0], "by_weights": backward[1]}
+            return plan, plan.backward_work + feature_map.work(both, True, **wanted)
         work = plan.work + feature_map.work(both)
         draws_shots, repairs = self._later_steps(plan)
         if draws_shots:

@@ -123,6 +123,12 @@ class Measurement:
             noise.check_sources(photons, "this feature map")
         self._blocks = Blocks(feature_map, self._reader, noise, shapes)
 
+    @property
+    def tomography(self) -> counting.Tomography:
+        """How a matrix is measured."""
+        assert isinstance(self.observable, Hermitian)
+        return counting.Tomography(self.observable)
+
     def work(self, shapes: Shapes, backward: bool = False, **wanted: bool) -> Work:
         """Estimate `values`, or `vjp` with the `wanted` derivatives, for rows of these shapes."""
         work = self._blocks.work(shapes, backward, **wanted)
@@ -130,14 +136,14 @@ class Measurement:
             return work
         count, observable = sum(shapes.values()), self.observable
         if isinstance(observable, Hermitian):
-            return work + counting.Tomography(observable).work(count)
+            return work + self.tomography.work(count)
         return work + counting.draw_work(count, observable.width)
 
     def values(self, rows: RealArray, name: str, seed: Seed) -> RealArray:
         """Return the features of checked rows. `seed` fixes the shots, if there are any."""
         observable = self.observable
         if self.shots is not None and isinstance(observable, Hermitian):
-            return counting.Tomography(observable).features(self.frequencies(rows, name, seed))
+            return self.tomography.features(self.frequencies(rows, name, seed))
         exact = self._exact(rows, name)
         if self.shots is None:
             return exact
@@ -149,9 +155,8 @@ class Measurement:
 
     def frequencies(self, rows: RealArray, name: str, seed: Seed) -> RealArray:
         """Draw the (rows, settings, results) frequencies of a matrix's tomography."""
-        assert isinstance(self.observable, Hermitian) and self.shots
-        exact = self._exact(rows, name)
-        chances = counting.Tomography(self.observable).chances(exact)
+        assert self.shots
+        chances = self.tomography.chances(self._exact(rows, name))
         return counting.frequencies(chances, rows, self.shots, seed)
 
     def vjp(

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from .._checks import as_flag, as_n_jobs, as_optional_integer, as_positive, as_shots
 from .._engine.branches import Shapes, merged
 from .._engine.observables.matrices import Hermitian
-from .._engine.observables.shots import Tomography
 from .._runtime.limits import Work, eigenproblem
 from .._runtime.tasks import job
 from .._seeds import row_seed
@@ -125,14 +124,14 @@ class ProjectedKernel(PhotonicKernel):
         work.check(f"A {len(sides[0])} x {len(sides[-1])} projected kernel matrix")
         seed = 0 if self.shots is None else row_seed(self.seed)
 
-        def prepared(rows: RealArray, name: str) -> Any:
+        def measured(rows: RealArray, name: str) -> tuple[RealArray, RealArray | None]:
             if self.shots is None or not self._subtracts_variance:
-                return metric.prepare(measurement.values(rows, name, seed))
-            found, reader = measurement.frequencies(rows, name, seed), Tomography(metric.observable)
-            return metric.prepare(reader.features(found), reader.variances(found, self.shots))
+                return measurement.values(rows, name, seed), None
+            found, reader = measurement.frequencies(rows, name, seed), measurement.tomography
+            return reader.features(found), reader.variances(found, self.shots)
 
         with job("Kernel matrix", work.seconds, self.n_jobs):
-            matrix = metric.matrix(list(map(prepared, sides, SIDE_NAMES)))
+            matrix = metric.gram(*zip(*map(measured, sides, SIDE_NAMES), strict=True)).values
         if len(sides) == 1:
             warn_if_uninformative(matrix)
         return repair_psd(matrix) if self._repairs(sides) else matrix
@@ -161,17 +160,16 @@ class ProjectedKernel(PhotonicKernel):
 
         def forward() -> tuple[RealArray, Callable[[RealArray], Gradients]]:
             readings = [measurement.vjp(x, SIDE_NAMES[i], **wanted) for i, x in enumerate(sides)]
-            points = [metric.prepare(features) for features, _ in readings]
-            matrix = metric.matrix(points)
+            gram = metric.gram([features for features, _ in readings])
 
             def backward(d_values: RealArray) -> Gradients:
-                d_features = metric.matrix_vjp(points, matrix, d_values)
+                d_features = metric.gram_vjp(gram, d_values)
                 first, *rest = (pull(d) for (_, pull), d in zip(readings, d_features, strict=True))
                 if not rest:
                     return first
                 return Gradients(first.x, rest[0].x, first.weights + rest[0].weights)
 
-            return matrix, backward
+            return gram.values, backward
 
         return differentiated(forward, work, self.n_jobs)
 
@@ -189,14 +187,15 @@ class ProjectedKernel(PhotonicKernel):
         assert isinstance(observable, Hermitian)
         metric: Metric
         if self.metric == "gaussian":
-            metric = Gaussian(observable, self._gamma(both))
+            metric = Gaussian(observable.size, self._gamma(both))
         else:  # the light stays in the span of the photons' columns, unless estimated or mixed
             spanned = self.observable == "one_body" and not (shots or feature_map.mixes_outcomes)
             spanned = spanned and all(each[0].draws == 1 for each in both)
             rank = min(observable.size, photons) if spanned else observable.size
-            metric = Fidelity(observable, rank)
+            metric = Fidelity(observable.size, rank, backward)
+        plan = metric.plan(sides)
         work = measurement.work(both, backward, **wanted)
-        work += metric.work(list(map(len, sides)), backward)
+        work += plan.backward_work if backward else plan.work
         if self._repairs(sides) and not backward:
             work += eigenproblem(len(sides[0]), "Use fewer rows, or enforce_psd=False.")
         return _Setup(measurement, metric, work)

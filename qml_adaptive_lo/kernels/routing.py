@@ -7,7 +7,6 @@ from .._engine.hit_counts import CountedRoute
 from .._engine.routes import Route
 from ..backends import Backend, NativeBackend, get_backend
 from ..optics.noise import Noise
-from .shots import counted_routes
 
 
 def offered_routes(
@@ -35,8 +34,10 @@ def offered_routes(
             'outcome="all" needs an exact back end or the native noise, as a list does, '
             f"and backend={backend!r} compares post-selected states. Select one outcome."
         )
+    if not phase_errors and all_outcomes and shots:  # routes that are not ideal draw their own
+        return [CountedRoute(route, shots, seed) if route.ideal else route for route in routes]
     if not phase_errors:
-        return counted_routes(routes, shots, seed) if all_outcomes and shots else routes
+        return routes
     if not all(route.ideal if noise is None else not route.estimates for route in routes):
         raise ValueError(
             f"backend={backend!r} cannot average over phase_error, phase_imprecision or max_error, "

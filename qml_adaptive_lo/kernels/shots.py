@@ -16,12 +16,11 @@ from typing import Any
 import numpy as np
 
 from .. import _costs as costs
-from .._engine.averaged import MeanRoute
 from .._engine.branches import Batch, matching
-from .._engine.hit_counts import CountedRoute, binomial_rate
+from .._engine.hit_counts import binomial_rate
 from .._engine.noise.route import NoisyRoute
 from .._engine.plan import Plan
-from .._engine.routes import Estimate, Route
+from .._engine.routes import Estimate, WrappedRoute
 from .._runtime.limits import Work
 from .._runtime.tasks import row_slices, run_tasks
 from .._types import RealArray
@@ -34,11 +33,6 @@ _SAMPLE_ROWS, _SAMPLE_SECONDS = 32, 1.0
 def work(entries: int) -> Work:
     """Estimate the work of drawing counts and errors for a matrix."""
     return Work(costs.RANDOM_COUNT * entries, 16.0 * entries, "Pass fewer rows at a time.")
-
-
-def counted_routes(routes: Sequence[Route], shots: int, seed: int) -> list[Route]:
-    """Return routes for ``outcome="all"`` with shots. Those that are not ideal draw their own."""
-    return [CountedRoute(route, shots, seed) if route.ideal else route for route in routes]
 
 
 def runs_whole_circuits(plan: Plan) -> bool:
@@ -57,8 +51,8 @@ def circuit_runs(
     """
     route: Any = next(iter(plan.routes.values()))
     slowest = 0.0  # a plug-in's pair may wait for a device, but its `kept` does not
-    if isinstance(route, CountedRoute | MeanRoute | NoisyRoute):
-        slowest = max(plan.row_cost(shapes).pair_seconds for side in plan.sides for shapes in side)
+    if isinstance(route, WrappedRoute | NoisyRoute):
+        slowest = max(plan.steps(shapes)[1].seconds for side in plan.sides for shapes in side)
     if not (count := min(_SAMPLE_ROWS, int(math.sqrt(_SAMPLE_SECONDS / max(slowest, 1e-9))))):
         return math.nan
 

@@ -93,8 +93,8 @@ def features_from_counts(counts: Any, features: AdaptiveLinearOpticsFeatures) ->
     """
     observable = _counted_observable(features, "features", _COUNTED)
     if isinstance(observable, Hermitian):
-        table = _tomography_counts(counts, "counts", observable, (Axis(), Axis()))
-        value, variances = _read_matrices(table, observable)
+        table = _tomography_counts(counts, "counts", Tomography(observable), (Axis(), Axis()))
+        value, variances = _read_matrices(table, Tomography(observable))
         shots = table.sum(axis=2).min(axis=1, keepdims=True)
     else:
         assert isinstance(observable, Probabilities)
@@ -143,23 +143,20 @@ def projected_kernel_from_counts(
     """
     if not isinstance(kernel, ProjectedKernel):
         raise ValueError(f"kernel must be a ProjectedKernel; got {type(kernel).__name__}.")
-    metric, axes = _setup_of(kernel).metric, (Axis(), Axis())
+    (measurement, metric, _), axes = _setup_of(kernel), (Axis(), Axis())
     given = {"counts": counts} if columns is None else {"counts": counts, "columns": columns}
-    sides = [
-        _tomography_counts(table, name, metric.observable, axes) for name, table in given.items()
-    ]
+    reader = measurement.tomography
+    sides = [_tomography_counts(table, name, reader, axes) for name, table in given.items()]
     height, width, repairs = len(sides[0]), len(sides[-1]), kernel.enforce_psd and columns is None
-    work = (1 + _RESAMPLES) * metric.work(list(map(len, sides)), False)
+    work = (1 + _RESAMPLES) * metric.plan(sides).work
     work += draw_work(sum(map(len, sides)), _RESAMPLES * sides[0][0].size)
     work += eigenproblem(height if repairs else 0) + Work(0.0, 40.0 * height * width)
     work.check(f"A {height} x {width} projected kernel matrix from counts", "Use fewer rows.")
 
     def matrix(tables: Any, noise_copies: int) -> RealArray:
         checkpoint()
-        found = (_read_matrices(table, metric.observable) for table in tables)
-        return metric.matrix(
-            [metric.prepare(mean, noise_copies * spread) for mean, spread in found]
-        )
+        features, variances = zip(*(_read_matrices(one, reader) for one in tables), strict=True)
+        return metric.gram(features, [noise_copies * each for each in variances]).values
 
     with job("Kernel matrix", work.seconds, kernel.n_jobs):
         value = matrix(sides, 1)
@@ -243,9 +240,9 @@ def _as_pattern(label: Any, num_modes: int) -> Counts:
     return pattern
 
 
-def _tomography_counts(counts: Any, name: str, observable: Hermitian, axes: Any) -> RealArray:
+def _tomography_counts(counts: Any, name: str, reader: Tomography, axes: Any) -> RealArray:
     """Return checked (rows, settings, results) counts."""
-    given, shape = aligned(by_number(counts), name, axes), Tomography(observable).shape
+    given, shape = aligned(by_number(counts), name, axes), reader.shape
     if given.shape[1:] != shape or not len(given):
         raise ValueError(
             f"{name} has shape {given.shape}, but each row needs the shape {shape}: the settings "
@@ -260,9 +257,9 @@ def _tomography_counts(counts: Any, name: str, observable: Hermitian, axes: Any)
     return table
 
 
-def _read_matrices(counts: RealArray, observable: Hermitian) -> tuple[RealArray, RealArray]:
+def _read_matrices(counts: RealArray, reader: Tomography) -> tuple[RealArray, RealArray]:
     """Return the features that tomography counts give, and their variances."""
-    reader, shots = Tomography(observable), counts.sum(axis=2)
+    shots = counts.sum(axis=2)
     found = counts / shots[:, :, None]
     return reader.features(found), reader.variances(found, shots)
 

@@ -11,6 +11,7 @@ from .._engine.branches import Batch, Branches, Shapes
 from .._engine.observables.observables import Bins
 from .._engine.observables.reader import Reader, Reading
 from .._engine.shapes import BranchShape
+from .._engine.table import METHODS
 from .._runtime.limits import Work, saturate
 from .._runtime.tasks import checkpoint, row_slices, run_tasks
 from .._types import ComplexArray, Counts, RealArray
@@ -62,7 +63,7 @@ class ExplicitModel:
 
     def reader(self) -> Reader:
         """Return what reads Pr(y | p)."""
-        return Reader(Bins(self.num_modes, self.num_classes, self._table))
+        return Reader(Bins(self.num_modes, self.num_classes, self._table), METHODS)
 
     def work(self, reader: Reader, shapes: Shapes, pull_backs: int = 0) -> Work:
         """Estimate `run` on rows of these shapes, and some calls of the result's `vjp`."""

@@ -18,11 +18,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from .._numerics.gurvits import AmplitudeDraws
+from .. import _costs as costs
+from .._engine.marginals import Marginals
+from .._engine.routes import Estimate
+from .._numerics.gurvits import AmplitudeDraws, draw_seconds
 from .._numerics.sign_blocks import TRANSFORM
-from .._runtime.limits import check_limits
-from .._runtime.tasks import checkpoint
+from .._runtime.limits import Work, check_limits
+from .._runtime.tasks import checkpoint, job, run_tasks
 from .._types import ComplexArray, Counts, RealArray
+from .stages import StagedCircuit
 
 _FIRST_DRAWS = 2048
 _LAST_ROUND = 200
@@ -74,6 +78,35 @@ def draws_needed(
     """Return the draws after which the radius would be `enough`, at this variance."""
     rounds = (j for j in range(_LAST_ROUND) if enough(_radius(j, variance, bound, delta)))
     return _draws(next(rounds, _LAST_ROUND))
+
+
+def estimate_sum(
+    circuit: StagedCircuit, request: Marginals, epsilon: float, delta: float, seed: int
+) -> Estimate:
+    """Estimate each term of Eq. 44, a sum over outcomes, to its share of `epsilon` and `delta`."""
+    ports, count, photons = circuit.ports, max(1.0, request.size), circuit.num_photons
+    if ports.refills:
+        shapes = list(filter(None, map(request.shape, request.outcomes)))
+        count, photons = max(1, len(shapes)), max((s.num_photons for s in shapes), default=0)
+
+    def enough(modulus: float, radius: float) -> bool:
+        return square_radius(modulus, radius) <= epsilon / count
+
+    def estimate(outcome: Counts) -> tuple[float, float]:
+        if sum(counts := outcome + request.final) != sum(entering := ports.entering(outcome)):
+            return 0.0, 0.0
+        term = circuit.unitary(outcome)[circuit.mode_order], entering, counts
+        modulus, _, radius = estimate_amplitude(term, enough, delta / count, rng, "Raise epsilon.")
+        return modulus**2, square_radius(modulus, radius)
+
+    draws = draws_needed(0.0, 1.0, delta / count, partial(enough, 0.0))
+    work = count * Work(draws * draw_seconds(photons) + costs.BRANCH_CALL, 0.0) + request.listing
+    remedy = "Ask for less accuracy from estimate_probability(), or count samples."
+    work.check(f"A sum over {count:.3g} outcomes", remedy)
+    rng = np.random.default_rng(seed)
+    with job("Estimating", work.seconds):
+        terms = run_tasks(estimate, request.outcomes, work.seconds, threaded=False)
+    return Estimate(min(1.0, math.fsum(t[0] for t in terms)), math.fsum(t[1] for t in terms))
 
 
 def estimate_amplitude(

@@ -1,8 +1,10 @@
 """The paper's model: interferometers with photon counting and feed-forward (Eq. 13)."""
 
+import copy
+import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,22 +13,23 @@ from .._checks import as_integer, as_positive
 from .._engine.branches import Branches, alone, count_shapes
 from .._engine.exact import EXACT_ROUTES
 from .._engine.gram import gram_matrix
-from .._engine.methods import PRECISION, NoMethodError, RareOutcomeError
+from .._engine.marginals import Marginals
+from .._engine.methods import Method, NoMethodError, cheapest
 from .._engine.observables.matrices import DensityMatrix, OneBody
-from .._engine.observables.observables import Observable
+from .._engine.observables.observables import Amplitudes, Chance, Observable
 from .._engine.observables.reader import Reader
 from .._engine.plan import check_comparable, make_plan
 from .._engine.routes import Estimate
 from .._engine.runs import Runs
 from .._engine.shapes import BranchShape
 from .._engine.states import shared_basis
-from .._engine.table import cheapest
+from .._engine.table import METHODS
 from .._runtime.limits import Work, saturate
 from .._runtime.tasks import job
 from .._seeds import resolve_seed
 from .._types import ComplexArray, Counts, IntArray, RealArray
-from . import sums
 from .drawing import draw
+from .estimation import estimate_sum
 from .noise import Noise, as_noise
 from .post_selection import as_groups, as_keep
 from .stages import StagedCircuit
@@ -89,6 +92,27 @@ class AdaptiveInterferometer(StagedCircuit):
     0.5
     """
 
+    _backend: Any = None  # None stands for the native one
+
+    def with_backend(self, backend: Any) -> Self:
+        """Return a copy whose calls use a back end's methods, and for `overlap` its routes.
+
+        Examples
+        --------
+        >>> from qml_adaptive_lo.backends import NativeBackend
+        >>> circuit = AdaptiveInterferometer([None], (1, 1))
+        >>> circuit.with_backend(NativeBackend(route="permanents")).overlap((), circuit, ())
+        1.0
+        """
+        if isinstance(backend, type) or not hasattr(backend, "methods"):
+            raise ValueError(
+                f"backend must be a Backend instance; got {backend!r}. For a name, pass "
+                "qml_adaptive_lo.backends.get_backend(name)."
+            )
+        twin = copy.copy(self)
+        twin._backend = backend
+        return twin
+
     def state(self, outcome: Sequence[int]) -> ConditionalState:
         """Return the normalised state that an outcome leaves in the unmeasured modes (Eq. 33).
 
@@ -100,25 +124,11 @@ class AdaptiveInterferometer(StagedCircuit):
             If the outcome is impossible, or too rare for the state to be right to 1e-9.
         """
         shape = self._shape(outcome, None)
-        modes, what = shape.num_final_modes, f"The state for outcome {shape.outcome}"
-        if (best := cheapest("amplitudes", shape, 1)) is None:
-            raise NoMethodError(
-                "Loss or max_error leaves a mixed state. Ask for its density_matrix()."
-            )
-        work = Work(best[0].seconds, best[0].num_bytes + 4 * saturate(shape.dimension) * modes)
-        work.check(what, "overlap(), probability() and sample() need no state.")
-        with job(what, work.seconds):
-            (amplitudes,), rounding = best[1].values(Branches(shape, self.columns(shape)[None]))
-            parts = amplitudes.view(np.float64)
-            chance = parts @ parts
-        if not chance > (floor := np.asarray(rounding).item() / PRECISION):
-            raise RareOutcomeError(
-                f"The outcome {shape.outcome} has probability {chance:.3g}. It is impossible, or "
-                f"too rare for a reliable state, which needs more than {floor:.3g}. Choose a "
-                "likelier outcome."
-            )
-        parts *= chance**-0.5
-        return ConditionalState(amplitudes, shared_basis(tuple(range(modes)), shape.num_remaining))
+        if not shape.is_ideal or shape.phases:
+            raise NoMethodError("Loss or max_error leaves a mixed state. Ask for density_matrix().")
+        modes, photons = shape.num_final_modes, shape.num_remaining
+        (amplitudes,) = self._read(_ListedState(modes, [photons], None), shape).view(np.complex128)
+        return ConditionalState(amplitudes, shared_basis(tuple(range(modes)), photons))
 
     def one_body_matrix(self, outcome: Sequence[int], noise: Noise | None = None) -> ComplexArray:
         """Return ``rho[i, j] = <a_j^dagger a_i>`` on the unmeasured modes, scaled to trace 1.
@@ -141,8 +151,7 @@ class AdaptiveInterferometer(StagedCircuit):
         """
         shape = self._shape(outcome, self._noise(noise))
         observable = OneBody(shape.num_final_modes)
-        features = self._read(observable, shape, Work(0.0, 48.0 * observable.width))
-        return observable.matrices(features)[0]
+        return observable.matrices(self._read(observable, shape))[0]
 
     def density_matrix(
         self, outcome: Sequence[int], groups: Sequence[Sequence[int]], noise: Noise | None = None
@@ -173,8 +182,7 @@ class AdaptiveInterferometer(StagedCircuit):
         keep = as_groups(groups, "groups", self.ports)
         shape = replace(self._shape(outcome, self._noise(noise)), keep=keep)
         observable = DensityMatrix(shape.num_final_modes, keep)
-        features = self._read(observable, shape, Work(0.0, 48.0 * saturate(observable.width)))
-        return observable.matrices(features)[0]
+        return observable.matrices(self._read(observable, shape))[0]
 
     def outcome_probability(self, outcome: Sequence[int], noise: Noise | None = None) -> float:
         """Return Pr[p], the probability of an outcome of the adaptive measurements.
@@ -191,11 +199,13 @@ class AdaptiveInterferometer(StagedCircuit):
         0.05
         """
         noise = self._noise(noise)
-        return sums.probabilities(self, self._start(noise), [self._outcome(outcome, noise)], ())[0]
+        return Marginals(self._runs(noise)).probability(self._outcome(outcome, noise))
 
     def outcome_distribution(self, noise: Noise | None = None) -> dict[Counts, float]:
         """Return Pr[p] for each of the C(n + k, n) outcomes (Eq. 16), or those of `noise`."""
-        return sums.outcome_distribution(self, self._start(self._noise(noise)))
+        request = Marginals(self._runs(self._noise(noise)))
+        chances = self._marginals(request)  # which refuses too many outcomes before listing them
+        return dict(zip(request.outcomes, chances, strict=True))
 
     def joint_probability(
         self, outcome: Sequence[int], final: Sequence[int], noise: Noise | None = None
@@ -207,7 +217,7 @@ class AdaptiveInterferometer(StagedCircuit):
         """
         noise = self._noise(noise)
         outcome, final = self._outcome(outcome, noise), self._final(final, noise)
-        return sums.probabilities(self, self._start(noise), [outcome], final)[0]
+        return Marginals(self._runs(noise), final).probability(outcome)
 
     def probability(self, final: Sequence[int], noise: Noise | None = None) -> float:
         """Return the probability of a final pattern, summed over the outcomes (Eq. 28).
@@ -219,7 +229,8 @@ class AdaptiveInterferometer(StagedCircuit):
         0.5
         """
         noise = self._noise(noise)
-        return sums.final_probability(self, self._start(noise), self._final(final, noise))
+        request = Marginals(self._runs(noise), self._final(final, noise))
+        return min(1.0, math.fsum(self._marginals(request)))
 
     def estimate_probability(
         self,
@@ -245,14 +256,15 @@ class AdaptiveInterferometer(StagedCircuit):
         """
         guarantee = as_positive(epsilon, "epsilon"), as_positive(delta, "delta", below=1)
         seed = resolve_seed(seed)
-        if self._start(self._noise(noise)).draws > 1:
+        runs = self._runs(checked := self._noise(noise))
+        if runs.start.draws > 1:
             raise ValueError(
                 "estimate_probability() cannot bound the error of a mean over phase_error or "
                 "max_error. Use probability(), and compare several values of phase_seed."
             )
-        if self._noise(noise) is not None or self._lossy or self._superposition:
+        if checked is not None or self._lossy or self._superposition:
             return Estimate(self.probability(final, noise), 0.0)
-        return sums.estimate_final_probability(self, self._final(final), *guarantee, seed)
+        return estimate_sum(self, Marginals(runs, self._final(final)), *guarantee, seed)
 
     def distribution(
         self, noise: Noise | None = None, min_counts: int = 0, keep: Any = None
@@ -290,9 +302,9 @@ class AdaptiveInterferometer(StagedCircuit):
         >>> chances.round(12).tolist(), patterns.tolist()
         ([0.0125], [[1, 1]])
         """
-        runs = self._runs(noise, min_counts, keep)
+        runs = self._runs(self._noise(noise), min_counts, keep)
         remedy = "Use fewer photons or modes, keep fewer runs, or count samples."
-        chances, patterns = _whole_runs("distribution", runs, "The whole distribution", remedy)
+        chances, patterns = self._answer("distribution", runs, "The whole distribution", remedy)
         if not len(chances):
             raise ValueError(
                 f"No run passes min_counts={min_counts} and keep={keep!r}. Loosen one of them."
@@ -320,17 +332,16 @@ class AdaptiveInterferometer(StagedCircuit):
         [[0, 2], [2, 0]]
         """
         shots, seed = as_integer(shots, "shots"), resolve_seed(seed)
-        runs = self._runs(noise, min_counts, keep)._replace(shots=shots, seed=seed)
-        return _whole_runs(
-            "samples", runs, f"Drawing {shots} samples", "Use fewer shots or photons."
-        )
+        runs = self._runs(self._noise(noise), min_counts, keep)._replace(shots=shots, seed=seed)
+        what, remedy = f"Drawing {shots} samples", "Use fewer shots or photons."
+        return self._answer("samples", runs, what, remedy, int(saturate(shots)))
 
     def overlap(
         self, outcome: Sequence[int], other: "AdaptiveInterferometer", other_outcome: Sequence[int]
     ) -> float:
         """Return ``|<psi_p|psi_q>|^2`` between two normalised conditional states (Eq. 39).
 
-        It is 0 if they hold different numbers of photons. The cheapest exact route is used.
+        It is 0 if they hold different numbers of photons. The cheapest route is used.
 
         Examples
         --------
@@ -343,7 +354,8 @@ class AdaptiveInterferometer(StagedCircuit):
         self._check_partner(other)
         ends = self.branch(outcome), other.branch(other_outcome)
         sides = [[alone(Branches(b.shape.within(b.columns[0] != 0), b.columns))] for b in ends]
-        plan = make_plan(EXACT_ROUTES, [count_shapes(side) for side in sides])
+        routes = EXACT_ROUTES if self._backend is None else self._backend.routes(None, 0)
+        plan = make_plan(routes, [count_shapes(side) for side in sides])
         plan.check()
         return gram_matrix(plan, sides, ["this circuit", "the other circuit"]).values.item()
 
@@ -375,24 +387,34 @@ class AdaptiveInterferometer(StagedCircuit):
             checked.check_sources(self.num_photons, "this circuit")
         return checked
 
-    def _start(self, noise: Noise | None) -> BranchShape:
-        """Return the shape before any measurement, which carries the noise."""
-        return self._on_device(self.ports.shape(()), noise)
+    @property
+    def _methods(self) -> Sequence[Method]:
+        return METHODS if self._backend is None else self._backend.methods()
 
-    def _runs(self, noise: Any, min_counts: Any, keep: Any) -> Runs:
-        start, test = self._start(self._noise(noise)), as_keep(keep, self.ports, whole_runs=True)
-        return Runs(self, start, as_integer(min_counts, "min_counts"), test)
+    def _runs(self, noise: Noise | None, min_counts: Any = 0, keep: Any = None) -> Runs:
+        """Ask about whole runs, under noise that is checked already."""
+        start = self._on_device(self.ports.shape(()), noise)
+        test = as_keep(keep, self.ports, whole_runs=True)
+        return Runs(self, start, self._methods, as_integer(min_counts, "min_counts"), test)
 
-    def _read(
-        self, observable: Observable, shape: BranchShape, more: Work, remedy: str = ""
-    ) -> RealArray:
+    def _read(self, observable: Observable, shape: BranchShape) -> RealArray:
         """Return an observable's features for one branch, as a row of data would get them."""
-        reader = Reader(observable)
-        work = reader.work({(shape,): 1}) + more
-        work.check(f"Finding {observable.description} for outcome {shape.outcome}", remedy)
-        with job("Computing", work.seconds):
-            branch = Branches(shape, self.columns(shape)[None])
-            return reader.read([alone(branch)], "this circuit").values
+        reader = Reader(observable, self._methods)
+        return reader.read_alone(shape, lambda: self.columns(shape)[None])
+
+    def _marginals(self, request: Marginals) -> list[float]:
+        if request.size == 1:
+            return [request.probability(outcome) for outcome in request.outcomes]
+        what = f"Finding probabilities for {request.size:.3g} outcomes"
+        return self._answer("marginals", request, what, Chance.remedy)
+
+    def _answer(self, quantity: str, request: Any, what: str, remedy: str, rows: int = 0) -> Any:
+        """Compute a quantity that belongs to the whole circuit, by the cheapest method."""
+        if (best := cheapest(self._methods, quantity, request, rows)) is None:
+            raise NoMethodError(f"No method gives this circuit's {quantity} with these settings.")
+        best[0].check(what, remedy)
+        with job(what, best[0].seconds):
+            return best[1].values(request).value
 
 
 class LossyInterferometer(AdaptiveInterferometer):
@@ -404,11 +426,10 @@ class LossyInterferometer(AdaptiveInterferometer):
         return cast(ComplexArray | None, stage)  # a product of gates that were checked
 
 
-def _whole_runs(quantity: str, runs: Runs, what: str, remedy: str) -> Any:
-    """Return the samples or the distribution of a circuit, by the cheapest method."""
-    if (best := cheapest(quantity, runs, int(saturate(runs.shots)))) is None:
-        raise NoMethodError(f"No method gives the {quantity} of this circuit with these settings.")
-    work, method = best
-    work.check(what, remedy)
-    with job(what, work.seconds):
-        return method.values(runs).value
+class _ListedState(Amplitudes):
+    """A state that is returned with its basis."""
+
+    remedy = "overlap(), probability() and sample() need no state."
+
+    def work(self, shape: BranchShape, quantity: str, count: int) -> Work:
+        return Work(0.0, 4 * saturate(shape.dimension) * self.num_modes)

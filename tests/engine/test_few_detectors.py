@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from scipy.linalg import block_diag
 from scipy.stats import binom, unitary_group
 
-from qml_adaptive_lo import AdaptiveInterferometer, Noise, RareOutcomeError, _costs, beam_splitter
+from qml_adaptive_lo import AdaptiveInterferometer, Noise, RareOutcomeError, beam_splitter
 from qml_adaptive_lo._engine.few_detectors import FewDetectorOneBody, FewDetectorProbability
+from qml_adaptive_lo._engine.marginals import SharedQuadrature
 from qml_adaptive_lo._engine.noise.readout import SeriesOneBody, SeriesProbability
-from qml_adaptive_lo._engine.permanents import LemmaProbability
+from qml_adaptive_lo._engine.permanents import PermanentRoute, SelfOverlap
 from qml_adaptive_lo._engine.states import LadderStates, Lowered
 from qml_adaptive_lo._numerics import few_detectors
 from qml_adaptive_lo._numerics.quadrature import Sizes, source_chances
@@ -48,13 +49,13 @@ def test_every_device_equals_the_fock_sum(device, layout, outcome):
 
 @pytest.mark.parametrize("device", ["clicks", "as a lab has it", "uneven loss"])
 @pytest.mark.parametrize("feed_forward", [False, True])
-def test_outcomes_that_share_their_nodes_equal_the_fock_sum(device, feed_forward, monkeypatch):
+def test_outcomes_that_share_their_nodes_equal_the_fock_sum(device, feed_forward):
     circuit, noise = random_circuit((1, 0, 1, 0), (3, 0), 0, [0.3]), DEVICES[device](4, 2, 2)
     if not feed_forward:
         stages = [circuit.stage((0,) * level) for level in range(3)]
         circuit = AdaptiveInterferometer(stages, circuit.input_state, circuit.measured_modes)
-    monkeypatch.setattr(_costs, "BRANCH_CALL", 1.0)  # so that no outcome goes alone
-    found = circuit.outcome_distribution(noise)
+    with preferring(SharedQuadrature):
+        found = circuit.outcome_distribution(noise)
     expected = [noisy_reference.joint_probability(circuit, p, None, noise) for p in found]
     assert_close([*found.values(), 1], [*expected, sum(expected)], atol=1e-14)
 
@@ -86,7 +87,9 @@ def test_up_to_twenty_photons_equal_the_exponential_methods(state, outcome):
 
 def test_twenty_single_photons_equal_lemma_1():
     branch = haar_circuit((1,) * 20 + (0,) * 4).branch((1,))
-    assert_close(CHANCE.values(branch).value, LemmaProbability().values(branch).value, atol=1e-13)
+    assert_close(
+        CHANCE.values(branch).value, SelfOverlap(PermanentRoute()).values(branch).value, atol=1e-13
+    )
 
 
 def test_twelve_noisy_photons_equal_the_generating_function():

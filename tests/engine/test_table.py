@@ -1,22 +1,26 @@
 """Every way of asking for a quantity goes through one table, and so gets one answer."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
 from devices import DEVICES
-from helpers import assert_close
+from helpers import assert_close, preferring
 
 from qml_adaptive_lo import (
     AdaptiveInterferometer,
     AdaptiveLinearOpticsFeatures,
     CustomFeatureMap,
     Noise,
+    RareOutcomeError,
     beam_splitter,
     settings,
 )
+from qml_adaptive_lo._engine.marginals import OneByOne, SharedQuadrature, SummedRuns
 from qml_adaptive_lo._engine.observables.matrices import Hermitian
-from qml_adaptive_lo.backends import Method, NativeBackend, Values, Work
-from qml_adaptive_lo.testing import random_circuit
+from qml_adaptive_lo.backends import Method, NativeBackend, Values, Work, get_backend
+from qml_adaptive_lo.testing import noisy_reference, random_circuit
 from qml_adaptive_lo_torch import TorchLayer
 
 GROUPS = [(1, 2)]
@@ -127,3 +131,47 @@ def test_an_outside_method_serves_until_it_loses_its_digits_or_a_gradient_is_wan
     assert_close(features(Uniform()).vjp(X)[0], features().transform(X))
     with pytest.raises(ValueError, match="extra_methods must be a list of Method"):
         features(Uniform)
+
+
+class Tenth(Method):
+    """Another wrong one."""
+
+    quantity = "probability"
+
+    def cost(self, shape, rows):
+        return Work(0.0, 0.0)
+
+    def values(self, branches):
+        return Values(np.full(len(branches), 0.1))
+
+
+def test_a_circuit_uses_the_methods_and_the_routes_of_its_back_end():
+    circuit = mixed(X[0])
+    bound = pickle.loads(pickle.dumps(dip(X[0]).with_backend(NativeBackend(route="states"))))
+    with pytest.raises(RareOutcomeError, match='"states" route'):
+        bound.overlap((1,), bound, (1,))
+    other = circuit.with_backend(NativeBackend(extra_methods=[Tenth()]))
+    assert other.outcome_probability((1,)) == other.probability((1, 1, 0)) == 0.1
+    with preferring(OneByOne):
+        assert set(other.outcome_distribution().values()) == {0.1}
+    assert_close(sum(circuit.outcome_distribution().values()), 1)  # the original is unchanged
+    assert_close(other.state((1,)).amplitudes, circuit.state((1,)).amplitudes)
+    walrus = circuit.with_backend(get_backend("thewalrus"))
+    assert_close(
+        walrus.overlap((1,), mixed([1.0]), (1,)), circuit.overlap((1,), mixed([1.0]), (1,))
+    )
+    for wrong in ("native", NativeBackend):
+        with pytest.raises(ValueError, match="must be a Backend instance"):
+            circuit.with_backend(wrong)
+
+
+@pytest.mark.parametrize("device", [None, "clicks", "everything"])
+@pytest.mark.parametrize("method", [OneByOne, SummedRuns, SharedQuadrature])
+def test_every_method_for_many_outcomes_equals_the_fock_sum(method, device):
+    circuit = random_circuit((1, 0, 1, 0), (3, 0), 0, [0.3])
+    noise = DEVICES[device](4, 2, 2) if device else Noise()
+    with preferring(method):
+        found, final = circuit.outcome_distribution(noise), circuit.probability((1, 0), noise)
+    chances = [noisy_reference.joint_probability(circuit, p, None, noise) for p in found]
+    joints = [noisy_reference.joint_probability(circuit, p, (1, 0), noise) for p in found]
+    assert_close([*found.values(), 1, final], [*chances, sum(chances), sum(joints)])

@@ -29,8 +29,8 @@ from qml_adaptive_lo import (
     settings,
     train_kernel,
 )
+from qml_adaptive_lo._engine import plan
 from qml_adaptive_lo._numerics import fidelity
-from qml_adaptive_lo.kernels import metrics
 from qml_adaptive_lo.testing import CASES, noisy_reference, reference
 
 X, y = moons(80)
@@ -86,7 +86,9 @@ def test_tasks_make_one_symmetric_matrix(metric, monkeypatch):
     kernel, seeds = projected(metric=metric, enforce_psd=False), rows(30, 30)
     whole, pull_back = kernel.vjp(X[:30])
     expected = pull_back(seeds)
-    monkeypatch.setattr(metrics, "_MOST_ROWS", 4)
+    monkeypatch.setattr(plan, "PREPARED_BYTES", 5000)  # several loads, and so several tiles
+    monkeypatch.setattr(plan, "_ONE_TILE_SECONDS", 0.0)
+    plan._plans.clear()
     tiled, pull_back = kernel.set_params(n_jobs=2).vjp(X[:30])
     assert (tiled == tiled.T).all() and (tiled.diagonal() == 1).all()
     assert_close(tiled, whole)

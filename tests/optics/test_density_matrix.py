@@ -10,7 +10,8 @@ from helpers import assert_close
 
 from qml_adaptive_lo import AdaptiveInterferometer, Noise, PseudoResolving, RareOutcomeError
 from qml_adaptive_lo._engine.branches import Branches
-from qml_adaptive_lo._engine.table import cheapest
+from qml_adaptive_lo._engine.methods import cheapest
+from qml_adaptive_lo._engine.table import METHODS
 from qml_adaptive_lo.optics.post_selection import as_groups
 from qml_adaptive_lo.testing import noisy_reference, random_circuit
 
@@ -42,7 +43,7 @@ def test_its_derivative_matches_central_differences(input_state, measured, outco
     branch = circuit.branch(outcome, noise_for(name, input_state, measured))
     keep = as_groups(groups, "groups", circuit.ports)
     shape = replace(branch.shape, keep=keep)
-    method = cheapest("density_matrix", shape, 1)[1]
+    method = cheapest(METHODS, "density_matrix", shape, 1)[1]
     direction = (rng.normal(size=(1, 5, 5, 2)) @ [1, 1j])[:, :, list(shape.inputs)]
     ends = [method.values(Branches(shape, branch.columns + h * direction)) for h in (1e-6, -1e-6)]
     slope = (ends[0].value - ends[1].value) / 2e-6

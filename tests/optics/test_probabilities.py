@@ -10,7 +10,7 @@ from scipy.stats import binom, unitary_group
 from qml_adaptive_lo import AdaptiveInterferometer, TooLargeError, beam_splitter
 from qml_adaptive_lo._engine.few_detectors import FewDetectorProbability
 from qml_adaptive_lo._engine.outcomes import Outcomes
-from qml_adaptive_lo._engine.permanents import LemmaProbability, SinglePermanent
+from qml_adaptive_lo._engine.permanents import PermanentRoute, SelfOverlap, SinglePermanent
 from qml_adaptive_lo._engine.states import LadderStates, Squared, Summed
 from qml_adaptive_lo._numerics import moments
 from qml_adaptive_lo.testing import random_circuit, reference
@@ -34,7 +34,9 @@ def test_equations_27_and_28_equal_the_reference(layout):
     assert_close([sum(finals.values()), sum(outcomes.values())], 1.0)
 
 
-@pytest.mark.parametrize("method", [BY_STATES, LemmaProbability(), FewDetectorProbability()])
+@pytest.mark.parametrize(
+    "method", [BY_STATES, SelfOverlap(PermanentRoute()), FewDetectorProbability()]
+)
 @pytest.mark.parametrize(
     "layout", [((1, 1, 1, 1, 0), (3,)), ((2, 0, 1, 0), (2, 0)), ((1, 1, 0, 1), (0, 1, 3))]
 )

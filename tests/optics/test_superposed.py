@@ -227,7 +227,7 @@ def test_only_methods_that_declare_it_are_offered():
     shape = circuit.branch((1,)).shape
     assert shape.is_ideal and not shape.is_plain
     for method in (method for method in METHODS if not method.takes_superposed):
-        assert method.offer(shape, 1) is method.offer(Runs(circuit, shape), 1) is None
+        assert method.offer(shape, 1) is method.offer(Runs(circuit, shape, ()), 1) is None
 
 
 def test_the_state_is_kept_in_order_saved_and_drawn():

@@ -1,16 +1,14 @@
 """Samples drawn from the whole distribution, which suits small circuits and rare kept runs."""
 
 import math
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
 import numpy as np
 
 from ... import _costs as costs
 from ..._numerics import fock
 from ..._runtime.limits import TooLargeError, Work
-from ..methods import Method, RareOutcomeError, Values, choose
+from ..methods import Method, RareOutcomeError, Values
 from ..noise.readout import detectors_of
 from ..runs import Runs
 
@@ -19,11 +17,8 @@ _FEW_REFILLS = 3  # with more, a circuit is a loop, whose outcomes are slow even
 _LEAST_SHARE = 1e-14  # of the runs, before loss; less may be only rounding
 
 
-@dataclass(frozen=True, eq=False)
 class FromDistribution(Method):
-    """Finds the probability of every kept run by the cheapest of `methods`, and draws from them."""
-
-    methods: Sequence[Method]
+    """Finds the probability of every kept run, and draws from them."""
 
     quantity = "samples"
     takes_superposed = takes_phases = True
@@ -36,15 +31,14 @@ class FromDistribution(Method):
         suits = filters or (runs.terms is not None and len(ports.refills) <= _FEW_REFILLS)
         if not suits and fock.dimension(modes, photons) > _PATTERNS_PER_SHOT * rows:
             return None  # and a finer estimate would only take time
-        if (best := self.best(runs)) is None:
-            return None
         seconds = rows * (costs.TABLE_DRAW + modes * 4 * costs.ARRAY_PASS)
-        return best[0] + Work(seconds, rows * (16.0 + 12 * modes))
+        with suppress(TooLargeError):  # too many outcomes to list
+            if best := runs.distribution_method():
+                return best[0] + Work(seconds, rows * (16.0 + 12 * modes))
+        return None
 
     def values(self, runs: Runs) -> Values:
-        best = self.best(runs)
-        assert best is not None
-        chances, patterns = best[1].values(runs).value
+        chances, patterns = runs.distribution()
         bounds = chances.cumsum()
         if not (len(bounds) and (bounds[-1] > _LEAST_SHARE or bounds[-1] > _floor(runs, patterns))):
             raise RareOutcomeError(
@@ -54,12 +48,6 @@ class FromDistribution(Method):
         draws = np.random.default_rng(runs.seed).random(runs.shots) * bounds[-1]
         picks = bounds[:-1].searchsorted(draws, side="right")
         return Values(patterns.take(picks, axis=0).astype(np.int64))
-
-    def best(self, runs: Runs) -> tuple[Work, Method] | None:
-        """Return the cheapest method for the distribution, unless it has too many outcomes."""
-        with suppress(TooLargeError):
-            return choose((one.offer(runs, 0), one) for one in self.methods)
-        return None
 
 
 def _floor(runs: Runs, patterns: np.ndarray) -> float:

@@ -1,6 +1,6 @@
 """The distribution of the runs that count every photon, one outcome at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,12 +9,10 @@ from ... import _costs as costs
 from ..._numerics import fock
 from ..._runtime.limits import Work, saturate
 from ..._runtime.tasks import checkpoint
-from ..branches import Branches
 from ..keep import Groups, Unbunched
-from ..methods import Method, Values, choose
+from ..methods import Method, Values, cheapest
 from ..runs import Runs
 from ..shapes import BranchShape
-from .outcome_groups import most_outcomes
 
 _FEW_PATTERNS = 5000  # to find all of so few takes less time than to price this method
 
@@ -36,7 +34,7 @@ class KeptPatterns(Method):
         seconds = scratch = result = 0.0
         for shape in _shapes(runs):
             lacking = not start.is_ideal and shape.num_photons > runs.min_counts
-            if lacking or (best := self._best(shape)) is None:
+            if lacking or (best := cheapest(self.methods, "patterns", shape, 1)) is None:
                 return None
             entries = saturate(shape.dimension) * shape.num_modes
             seconds += best[0].seconds + costs.BRANCH_CALL + entries * costs.LOWERED_AMPLITUDE
@@ -48,25 +46,16 @@ class KeptPatterns(Method):
         places, measured = np.argsort(ports.run_rows), len(ports.measured_modes)
         for shape in _shapes(runs):
             checkpoint()
-            best, finals = self._best(shape), shape.basis()
+            best, finals = cheapest(self.methods, "patterns", shape, 1), shape.basis()
             assert best is not None
-            branch = Branches(shape, runs.circuit.columns(shape)[None])
-            chances.append(best[1].values(branch).value[0])
+            chances.append(best[1].values(runs.branch(shape)).value[0])
             counts = np.empty((len(finals), shape.num_modes), dtype=np.int32)
             counts[:, places[:measured]], counts[:, places[measured:]] = shape.outcome, finals
             patterns.append(counts)
         return Values((np.concatenate(chances), np.vstack(patterns)))
 
-    def _best(self, shape: BranchShape) -> tuple[Work, Method] | None:
-        return choose(
-            (one.cost(shape, 1), one) for one in self.methods if one.quantity == "patterns"
-        )
 
-
-def _shapes(runs: Runs) -> Iterator[BranchShape]:
-    """Yield the branches that keep any pattern of all their photons, in descending order."""
-    ports, like = runs.circuit.ports, replace(runs.start, keep=runs.keep)
-    for outcome in sorted(ports.outcomes(like.device, most_outcomes(runs)), reverse=True):
-        shape = ports.shape(outcome, like)
-        if shape.num_photons >= runs.min_counts and shape.dimension:
-            yield shape
+def _shapes(runs: Runs) -> list[BranchShape]:
+    """Return the branches that keep any pattern of all their photons, in descending order."""
+    shapes = runs.shapes(replace(runs.start, keep=runs.keep))
+    return [shape for shape in shapes if shape.num_photons >= runs.min_counts and shape.dimension]

@@ -23,8 +23,6 @@ from ..runs import Runs
 from ..shapes import BranchShape, LossyShape
 from ..states import MOST_PHOTONS
 
-_MOST_OUTCOMES = 100_000
-_FEW_OUTCOMES = 256  # so many may be listed to price any number of samples
 _BLOCK_ENTRIES = 2**18  # outcomes are taken together up to about this many coefficients
 
 
@@ -138,7 +136,7 @@ def groups_of(runs: Runs) -> list[OutcomeGroup]:
     """
     ports, stages = runs.circuit.ports, runs.circuit.stages
     keep = runs.keep if isinstance(runs.keep, Unbunched | Groups) else None
-    most = most_outcomes(runs)
+    most = runs.most_outcomes
     if not ports.refills:
         read = len(stages) - 1
         while read and not callable(stages[read]):
@@ -159,11 +157,6 @@ def groups_of(runs: Runs) -> list[OutcomeGroup]:
         _group(replace(runs.start, input_state=state), ports, tuple(listed), runs.min_counts, keep)
         for state, listed in outcomes.items()
     ]
-
-
-def most_outcomes(runs: Runs) -> int:
-    """Return how many outcomes may be listed. Samples need no table with more than the shots."""
-    return min(max(runs.shots, _FEW_OUTCOMES), _MOST_OUTCOMES) if runs.shots else _MOST_OUTCOMES
 
 
 _group = lru_cache(maxsize=64)(OutcomeGroup)

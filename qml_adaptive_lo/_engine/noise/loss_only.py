@@ -15,7 +15,7 @@ from .readout import detectors_of
 _LEAST_SURVIVAL = 1e-100
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LossOnly(Method):
     """Pr[p, s] for identical photons, none of which is lost.
 

@@ -30,7 +30,6 @@ from ..superposed import SuperposedStates, removal_work, steps_of
 from .readout import detectors_of
 
 _LEAST_LOSS = 1e-13  # a smaller eigenvalue of E^H E is rounding
-_MOST_OUTCOMES = 100_000
 
 
 @dataclass(frozen=True)
@@ -155,7 +154,7 @@ class SuperposedRuns(Method):
         if runs.terms is None:
             return None
         seconds = result = scratch = 0.0
-        for shape in _shapes(runs):
+        for shape in runs.shapes(runs.start):
             work = SuperposedStates().cost(shape, 1) or Purified("probability").cost(shape, 1)
             assert work is not None
             modes, photons = shape.num_final_modes, shape.num_photons
@@ -168,17 +167,11 @@ class SuperposedRuns(Method):
         return Work(seconds, result + scratch)
 
     def values(self, runs: Runs) -> Values:
-        found = [_reported(runs.branch(shape.outcome)) for shape in _shapes(runs)]
+        found = [_reported(runs.branch(shape)) for shape in runs.shapes(runs.start)]
         patterns, chances = map(np.concatenate, zip(*found, strict=True))
         kept = runs.kept(patterns)
         patterns = patterns[kept].take(runs.circuit.ports.run_rows, axis=1)
         return Values((chances[kept], patterns.astype(np.int32)))
-
-
-def _shapes(runs: Runs) -> list[BranchShape]:
-    ports = runs.circuit.ports
-    outcomes = sorted(ports.outcomes(runs.start.device, _MOST_OUTCOMES), reverse=True)
-    return [ports.shape(outcome, runs.start) for outcome in outcomes]
 
 
 def _reported(branch: Branches) -> tuple[IntArray, RealArray]:

@@ -19,10 +19,10 @@ from ..branches import Branches
 from ..floors import AMPLITUDE_FLOOR
 from ..hit_counts import draw_hits, mean_of_directions
 from ..methods import PRECISION
-from ..observables.reader import branch_chances, chance_work
 from ..permanents import PermanentRoute
 from ..routes import Cost, Estimate, Route
 from ..shapes import BranchShape
+from ..table import branch_chances, chance_work
 from ..tiles import LONGEST_TILE_SECONDS
 from .hits import HitCircuit, hit_circuit
 from .readout import detectors_of, faintness

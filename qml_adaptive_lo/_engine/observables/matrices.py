@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ..._runtime.limits import Work, saturate
 from ..._types import ComplexArray, RealArray
 from ..keep import Groups, Keep
 from ..methods import RareOutcomeError, Values
 from ..shapes import BranchShape
-from .observables import Observable, Share, ShareSlopes
+from .observables import Observable, RawFeatures, RawSlopes
 
 
 class Hermitian(Observable):
@@ -34,14 +35,18 @@ class Hermitian(Observable):
         square = np.where(self._lower, matrices.imag, matrices.real)
         return square.reshape(len(matrices), self.width)
 
-    def project(self, shape: BranchShape, quantity: str, found: Values) -> Share:
+    def project(self, shape: BranchShape, quantity: str, found: Values) -> RawFeatures:
         traces = np.einsum("aii->a", found.value.real)
-        return Share(self.features(found.value), traces, found.rounding)
+        return RawFeatures(self.features(found.value), traces, found.rounding)
 
-    def project_vjp(self, shape: BranchShape, quantity: str, d: ShareSlopes) -> Any:
+    def project_vjp(self, shape: BranchShape, quantity: str, d: RawSlopes) -> Any:
         square = d.features.reshape(-1, self.size, self.size)
         square = square + d.totals[:, None, None] * np.eye(self.size)
         return square * np.where(self._lower, 0.5j, 0.5)
+
+    def work(self, shape: BranchShape, quantity: str, count: int) -> Work:
+        """Add the temporary arrays of `features` and `matrices` for one row."""
+        return super().work(shape, quantity, count) + Work(0.0, 48 * saturate(self.width))
 
     @cached_property
     def _lower(self) -> np.ndarray:

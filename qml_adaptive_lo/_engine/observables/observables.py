@@ -15,17 +15,17 @@ from ..methods import Values
 from ..shapes import BranchShape
 
 
-class Share(NamedTuple):
+class RawFeatures(NamedTuple):
     """What some branches add to their rows' features, before those are normalised."""
 
     features: RealArray  # (rows, width)
     totals: RealArray  # what each row will be divided by
     rounding: RealArray | float  # of the totals
 
-    def added(self, other: "Share") -> "Share":
-        """Return the sum of two shares."""
+    def added(self, other: "RawFeatures") -> "RawFeatures":
+        """Return the sum for two branches of the same rows."""
         features, totals = self.features + other.features, self.totals + other.totals
-        return Share(features, totals, self.rounding + other.rounding)
+        return RawFeatures(features, totals, self.rounding + other.rounding)
 
 
 class Observable(ABC):
@@ -55,11 +55,11 @@ class Observable(ABC):
         return ("patterns",)
 
     @abstractmethod
-    def project(self, shape: BranchShape, quantity: str, found: Values) -> Share:
+    def project(self, shape: BranchShape, quantity: str, found: Values) -> RawFeatures:
         """Turn a method's values into features."""
 
     @abstractmethod
-    def project_vjp(self, shape: BranchShape, quantity: str, d: "ShareSlopes") -> Any:
+    def project_vjp(self, shape: BranchShape, quantity: str, d: "RawSlopes") -> Any:
         """Turn derivatives by the result of `project` into those that the method's `vjp` takes."""
 
     def check(self, shapes: Sequence[BranchShape]) -> None:
@@ -76,8 +76,8 @@ class Observable(ABC):
         return Work(count * costs.ARRAY_PASS * saturate(self.width), 0.0)
 
 
-class ShareSlopes(NamedTuple):
-    """The derivatives of a loss by a `Share`, and the normalised features at which they hold."""
+class RawSlopes(NamedTuple):
+    """A loss's derivatives by `RawFeatures`, and the normalised features at which they hold."""
 
     features: RealArray
     totals: RealArray
@@ -97,10 +97,10 @@ class Chance(Observable):
     def check(self, shapes: Sequence[BranchShape]) -> None:
         """Take any shapes."""
 
-    def project(self, shape: BranchShape, quantity: str, found: Values) -> Share:
-        return Share(found.value[:, None], found.value, found.rounding)
+    def project(self, shape: BranchShape, quantity: str, found: Values) -> RawFeatures:
+        return RawFeatures(found.value[:, None], found.value, found.rounding)
 
-    def project_vjp(self, shape: BranchShape, quantity: str, d: ShareSlopes) -> RealArray:
+    def project_vjp(self, shape: BranchShape, quantity: str, d: RawSlopes) -> RealArray:
         return d.features[:, 0]
 
 
@@ -125,14 +125,14 @@ class Probabilities(Observable):
                 f"{[photons for _, photons in self.spans]} photons. Fit on data with such a row."
             )
 
-    def project(self, shape: BranchShape, quantity: str, found: Values) -> Share:
+    def project(self, shape: BranchShape, quantity: str, found: Values) -> RawFeatures:
         features = found.value
         if len(self.spans) > 1:
             features = np.zeros((len(features), self.width))
             features[:, self.spans[self._key(shape)]] = found.value
-        return Share(features, found.value.sum(axis=1), found.rounding)
+        return RawFeatures(features, found.value.sum(axis=1), found.rounding)
 
-    def project_vjp(self, shape: BranchShape, quantity: str, d: ShareSlopes) -> RealArray:
+    def project_vjp(self, shape: BranchShape, quantity: str, d: RawSlopes) -> RealArray:
         return d.features[:, self.spans[self._key(shape)]] + d.totals[:, None]
 
     def _key(self, shape: BranchShape) -> tuple[Counts | None, int]:
@@ -192,15 +192,15 @@ class Amplitudes(Probabilities):
                 "or select one outcome on an ideal device."
             )
 
-    def project(self, shape: BranchShape, quantity: str, found: Values) -> Share:
+    def project(self, shape: BranchShape, quantity: str, found: Values) -> RawFeatures:
         states = found.value
         if len(self.spans) > 1:
             states = np.zeros((len(states), self.width // 2), dtype=np.complex128)
             states[:, self.spans[self._key(shape)]] = found.value
         parts = np.ascontiguousarray(states).view(np.float64)
-        return Share(parts, np.vecdot(parts, parts), found.rounding)
+        return RawFeatures(parts, np.vecdot(parts, parts), found.rounding)
 
-    def project_vjp(self, shape: BranchShape, quantity: str, d: ShareSlopes) -> Any:
+    def project_vjp(self, shape: BranchShape, quantity: str, d: RawSlopes) -> Any:
         d_parts = d.features / 2 + (d.totals * d.norms)[:, None] * d.values
         return d_parts.view(np.complex128)[:, self.spans[self._key(shape)]]
 
@@ -216,10 +216,12 @@ class Bins(Observable):
     ) -> None:
         self.num_modes, self.width, self._table = num_modes, width, table
 
-    def project(self, shape: BranchShape, quantity: str, found: Values) -> Share:
-        return Share(found.value @ self._table(shape), found.value.sum(axis=1), found.rounding)
+    def project(self, shape: BranchShape, quantity: str, found: Values) -> RawFeatures:
+        return RawFeatures(
+            found.value @ self._table(shape), found.value.sum(axis=1), found.rounding
+        )
 
-    def project_vjp(self, shape: BranchShape, quantity: str, d: ShareSlopes) -> Any:
+    def project_vjp(self, shape: BranchShape, quantity: str, d: RawSlopes) -> Any:
         d_chances = d.features @ self._table(shape).T
         d_chances += d.totals[:, None]
         return d_chances
@@ -241,13 +243,13 @@ class PhotonNumbers(Bins):
         matrix = "one_body" if shape.is_ideal else "coincident_one_body"
         return ("patterns", matrix) if shape.num_remaining > 0 else ("patterns",)
 
-    def project(self, shape: BranchShape, quantity: str, found: Values) -> Share:
+    def project(self, shape: BranchShape, quantity: str, found: Values) -> RawFeatures:
         if quantity == "patterns":
             return super().project(shape, quantity, found)
         diagonals, photons = np.einsum("aii->ai", found.value.real).copy(), shape.num_remaining
-        return Share(diagonals, diagonals.sum(axis=1) / photons, found.rounding / photons)
+        return RawFeatures(diagonals, diagonals.sum(axis=1) / photons, found.rounding / photons)
 
-    def project_vjp(self, shape: BranchShape, quantity: str, d: ShareSlopes) -> Any:
+    def project_vjp(self, shape: BranchShape, quantity: str, d: RawSlopes) -> Any:
         if quantity == "patterns":
             return super().project_vjp(shape, quantity, d)
         d_diagonals = d.features + d.totals[:, None] / shape.num_remaining

@@ -1,7 +1,7 @@
 """Read an observable from batches of branches, in tasks, and differentiate the result."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from ... import _costs as costs
 from ..._numerics.lanes import WIDTH
 from ..._runtime.limits import Work, saturate
-from ..._runtime.tasks import checkpoint, run_tasks, thread_count
+from ..._runtime.tasks import checkpoint, job, run_tasks, thread_count
 from ..._types import ComplexArray, RealArray
 from ..averaged import mean_values, mean_vjp
 from ..branches import Batch, Branches, Shapes, alone, count_shapes
@@ -17,9 +17,8 @@ from ..floors import AMPLITUDE_FLOOR
 from ..methods import PRECISION, Method, NoMethodError, RareOutcomeError, choose, with_fallback
 from ..noise.readout import faintness
 from ..shapes import BranchShape
-from ..table import METHODS
 from .matrices import Hermitian
-from .observables import Chance, Observable, Share, ShareSlopes
+from .observables import Observable, RawFeatures, RawSlopes
 
 _TASK_BYTES = 2**20  # a task's arrays stay in the second-level cache
 _TASK_SECONDS = 0.02  # and it is short enough to interrupt
@@ -50,8 +49,8 @@ class Reader:
     For each row, the features and the totals of its branches are summed, and then divided.
     """
 
-    def __init__(self, observable: Observable, methods: Sequence[Method] = METHODS) -> None:
-        self.observable, self.methods = observable, methods
+    def __init__(self, observable: Observable, methods: Sequence[Method]) -> None:
+        self.observable, self.methods = observable, tuple(methods)
         self._known: dict[tuple[BranchShape, int, bool], _Choice] = {}
 
     def work(self, shapes: Shapes, pull_backs: int = 0) -> Work:
@@ -68,12 +67,13 @@ class Reader:
                 seconds += work.seconds * (1 + pull_backs * method.backward_passes)
                 tables[shape.num_remaining] = projection.num_bytes
                 threads = 1 if size >= count else min(-(-count // size), thread_count(None))
-                scratch = max(scratch, threads * (work.num_bytes + 16 * size * width))
+                copies = 16 * size * width * (size < count or len(each) > 1)
+                scratch = max(scratch, threads * (work.num_bytes + copies))
         held = 8 * entries * (2 if pull_backs else 1)
         return Work(seconds, held + sum(tables.values()) + scratch, self.observable.remedy)
 
-    def read(self, batches: Sequence[Batch], name: str, backward: bool = False) -> "Reading":
-        """Return the features of the rows in `batches`. Errors call their table `name`.
+    def read(self, batches: Sequence[Batch], name: str | None, backward: bool = False) -> "Reading":
+        """Return the features of the rows in `batches`. Errors call their table `name`, if any.
 
         With `backward`, only methods that have a derivative are used.
         """
@@ -84,55 +84,66 @@ class Reader:
         def affordable(methods: Sequence[Method]) -> bool:
             work = among(methods).work(count_shapes(batches), int(backward))
             if not self.observable.power:  # nothing is divided, so the trouble is not rarity
-                work.check(f"An exact probability for {name}")
+                work.check(f"An exact probability for {name or 'this circuit'}")
             return work.allowed
 
         return with_fallback(
             self.methods, lambda methods: among(methods)._read(batches, name, backward), affordable
         )
 
-    def _read(self, batches: Sequence[Batch], name: str, backward: bool) -> "Reading":
+    def read_alone(
+        self, shape: BranchShape, columns: Callable[[], ComplexArray], rows: int = 1
+    ) -> RealArray:
+        """Return the features of branches that are no table's, once their work has been allowed."""
+        if not (work := self.work({(shape,): rows})).allowed:
+            work.check(f"Finding {self.observable.description} for the outcome {shape.outcome}")
+        with job("Computing", work.seconds):
+            return self.read([alone(Branches(shape, columns()))], None).values
+
+    def _read(self, batches: Sequence[Batch], name: str | None, backward: bool) -> "Reading":
         observable = self.observable
         tasks = [task for item in enumerate(batches) for task in self._tasks(*item, backward)]
-        values = np.empty((sum(len(batch.rows) for batch in batches), observable.width))
+        size = sum(len(batch.rows) for batch in batches), observable.width
+        values: Any = None if len(tasks) == 1 else np.empty(size)
 
         def fill(task: _Task) -> RealArray:
-            batch, total = batches[task.batch], None
-            for method, branches in zip(task.methods, batch.branches, strict=True):
-                checkpoint()
-                found = mean_values(method, branches[task.part])
-                share = observable.project(branches.shape, method.quantity, found)
-                noisy = not branches.shape.is_ideal and branches.shape.terms is None
-                if observable.power and noisy:  # the columns' own rounding
-                    faint = faintness(
-                        branches[task.part].unfolded, isinstance(observable, Hermitian)
-                    )
-                    faint = faint.reshape(-1, branches.shape.draws).min(axis=1)
-                    rounding = PRECISION * np.sqrt(AMPLITUDE_FLOOR * faint) * abs(share.totals)
-                    share = share._replace(rounding=share.rounding + rounding)
-                total = share if total is None else total.added(share)
-            assert total is not None
+            nonlocal values
+            batch = batches[task.batch]
+            parts = (each[task.part] for each in batch.branches)
+            total = reduce(RawFeatures.added, map(self._raw_features, task.methods, parts))
             self._check_digits(total, batch, task, name)
-            scales = total.totals**-observable.power
+            if values is None:  # a single task, whose own array will do
+                values = np.require(total.features, float, ["C", "W"])
+            scales = total.totals[:, None] ** -observable.power
             if isinstance(task.rows, slice):
-                np.multiply(total.features, scales[:, None], out=values[task.rows])
+                np.multiply(total.features, scales, out=values[task.rows])
             else:
-                values[task.rows] = total.features * scales[:, None]
+                values[task.rows] = total.features * scales
             return total.totals
 
         totals = run_tasks(fill, tasks, sum(task.seconds for task in tasks))
         return Reading(values, batches, observable, list(zip(tasks, totals, strict=True)))
 
+    def _raw_features(self, method: Method, branches: Branches) -> RawFeatures:
+        """Run a method. Under noise, add the rounding of the columns to that of its own sums."""
+        checkpoint()
+        shape, observable = branches.shape, self.observable
+        raw = observable.project(shape, method.quantity, mean_values(method, branches))
+        if shape.is_ideal or shape.terms is not None or not observable.power:
+            return raw
+        faint = faintness(branches.unfolded, isinstance(observable, Hermitian))
+        share = PRECISION * np.sqrt(AMPLITUDE_FLOOR * branches.by_draw(faint).min(axis=1))
+        return raw._replace(rounding=raw.rounding + share * abs(raw.totals))
+
     def _choice(self, shape: BranchShape, count: int, backward: bool) -> _Choice:
-        if (known := self._known.get((shape, count, backward))) is None:
+        if (known := self._known.get(key := (shape, count, backward))) is None:
             quantities, width = self.observable.quantities(shape), self.observable.width
-            methods = tuple([method for method in self.methods if method.quantity in quantities])
-            if (best := choose(_scheduled(methods, shape, count, width, backward))) is None:
+            if (best := choose(_priced(self.methods, quantities, width, *key))) is None:
                 raise NoMethodError(
                     f"No method gives {self.observable.description} with {shape.extras}. Leave "
                     "one of those out, or choose another observable."
                 )
-            known = self._known[shape, count, backward] = best[1]
+            known = self._known[key] = best[1]
         return known
 
     def _tasks(self, index: int, batch: Batch, backward: bool) -> list[_Task]:
@@ -150,23 +161,23 @@ class Reader:
             tasks.append(_Task(index, part, places, methods, seconds * len(rows)))
         return tasks
 
-    def _check_digits(self, share: Share, batch: Batch, task: _Task, name: str) -> None:
+    def _check_digits(self, raw: RawFeatures, batch: Batch, task: _Task, name: str | None) -> None:
         """Refuse the first row whose rounding error is too large a part of its result."""
-        floors = share.rounding / PRECISION
-        divisors = share.totals if self.observable.power else _TOLERANCE / PRECISION
+        floors = raw.rounding / PRECISION
+        divisors = raw.totals if self.observable.power else _TOLERANCE / PRECISION
         if (reliable := np.greater(divisors, floors)).all():
             return
         index = int(reliable.argmin())
         outcome = batch.shapes[0].outcome if len(batch.shapes) == 1 else "that is kept"
-        place, remedy = name, "Choose a likelier outcome"
-        if name != "this circuit":  # which has no rows, and takes one outcome
+        place, remedy = "this circuit", "Choose a likelier outcome"
+        if name is not None:
             place = f"row {batch.rows[task.part][index]} of {name}"
             remedy += ', or keep every outcome with outcome="all"'
         error = RareOutcomeError(
             f"In {place}, the outcome {outcome} has "
-            f"probability {share.totals[index]:.3g}{self.observable.total_note}. It is impossible, "
+            f"probability {raw.totals[index]:.3g}{self.observable.total_note}. It is impossible, "
             "or too rare for a reliable result, which needs more than "
-            f"{np.broadcast_to(floors, len(share.totals))[index]:.3g}. {remedy}."
+            f"{np.broadcast_to(floors, len(raw.totals))[index]:.3g}. {remedy}."
         )
         error._failed = [method for method in task.methods if not method.keeps_most_digits]
         raise error
@@ -196,7 +207,7 @@ class Reading(NamedTuple):
             d_totals = np.zeros(len(totals))
             if power:
                 d_totals -= power * norms / totals * np.vecdot(d_features, values)
-            slopes = ShareSlopes(d_features, d_totals, values, norms)
+            slopes = RawSlopes(d_features, d_totals, values, norms)
             for i, branches in enumerate(self.batches[task.batch].branches):
                 checkpoint()
                 method = task.methods[i]
@@ -210,11 +221,16 @@ class Reading(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def _scheduled(
-    methods: tuple[Method, ...], shape: BranchShape, count: int, width: int, backward: bool
+def _priced(
+    methods: tuple[Method, ...],
+    quantities: tuple[str, ...],
+    width: int,
+    shape: BranchShape,
+    count: int,
+    backward: bool,
 ) -> list[tuple[Work, _Choice]]:
     """Price each of the methods that can serve."""
-    able = (method for method in methods if method.differentiable or not backward)
+    able = (m for m in methods if m.quantity in quantities and (m.differentiable or not backward))
     return [(one.work, one) for method in able if (one := _in_tasks(method, shape, count, width))]
 
 
@@ -235,20 +251,3 @@ def _in_tasks(method: Method, shape: BranchShape, count: int, width: int) -> _Ch
         work = method.cost(single, size * draws) or work
     seconds = count / size * (work.seconds + costs.READER_CALL)
     return _Choice(method, size, Work(seconds, work.num_bytes))
-
-
-def chances(batches: Sequence[Batch], name: str) -> RealArray:
-    """Return, for each row, the probability of the outcomes and the patterns that it keeps."""
-    return Reader(Chance()).read(batches, name).values[:, 0].clip(0.0, 1.0)
-
-
-def chance_work(shape: BranchShape, rows: int = 1) -> Work:
-    """Estimate the work of `chances` for this many branches of one shape."""
-    return Reader(Chance()).work({(shape,): rows})
-
-
-def branch_chances(branches: Branches) -> RealArray:
-    """Return Pr[p] for each branch, or refuse if that is past the limits."""
-    job = f"The exact probability of the counts {branches.shape.outcome}"
-    chance_work(branches.shape, len(branches)).check(job)
-    return chances([alone(branches)], "this circuit")
