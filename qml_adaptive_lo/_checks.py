@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ._runtime.limits import check_limits
+from ._runtime.limits import Work
 from ._types import ComplexArray, Counts, RealArray
 
 UNITARITY_TOLERANCE = 1e-10  # a matrix this close to unitary is used as it is
@@ -25,7 +25,7 @@ def as_integer(value: Any, name: str, minimum: int = 0) -> int:
     """Return a whole number that is at least `minimum`. 3.0 and 1e6 count as whole."""
     if type(value) is int and value >= minimum:
         return value
-    number = _number(value)
+    number = finite_number(value)
     if number is None or number != int(number) or number < minimum:
         raise ValueError(f"{name} must be a whole number of at least {minimum}; got {value!r}.")
     return int(number)
@@ -55,7 +55,7 @@ def as_n_jobs(value: Any) -> int | None:
     """Return None, or a number of threads as joblib counts them."""
     if value is None:
         return None
-    number = _number(value)
+    number = finite_number(value)
     if not number or number != int(number):
         raise ValueError(f"n_jobs must be None or a whole number other than 0; got {value!r}.")
     return int(number)
@@ -63,7 +63,7 @@ def as_n_jobs(value: Any) -> int | None:
 
 def as_positive(value: Any, name: str, below: float = math.inf) -> float:
     """Return a number strictly between 0 and `below`."""
-    number = _number(value)
+    number = finite_number(value)
     if number is None or not 0 < number < below:
         bound = "" if below == math.inf else f" and below {below:g}"
         raise ValueError(f"{name} must be a number above 0{bound}; got {value!r}.")
@@ -236,7 +236,7 @@ def is_one_hot(labels: Any) -> bool:
     return len(shape) == 2 and shape[1] > 1
 
 
-def _number(value: Any) -> Any:
+def finite_number(value: Any) -> Any:
     """Return a finite real number, also out of a 0-D array or tensor, and None for all else."""
     if getattr(value, "shape", None) == () and hasattr(value, "tolist"):
         value = value.tolist()
@@ -253,7 +253,7 @@ def _as_array(data: Any, name: str) -> np.ndarray:
         raise ValueError(f"{name} has masked entries. Fill them in, or drop their rows.")
     if isinstance(shape := getattr(data, "shape", None), tuple):
         job = f"Making a dense array of {name}, of shape {tuple(shape)},"
-        check_limits(job, 0.0, 8.0 * math.prod(shape), "Pass fewer rows or features at a time.")
+        Work(0.0, 8.0 * math.prod(shape)).check(job, "Pass fewer rows or features at a time.")
     if hasattr(data, "toarray"):  # SciPy's sparse formats
         return np.asarray(data.toarray())
     if hasattr(data, "detach"):  # a PyTorch tensor, on any device

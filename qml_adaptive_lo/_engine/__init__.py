@@ -1,1 +1,1 @@
-"""The matrix engine: from branches to a normalised matrix, and its derivatives back."""
+"""From branches to probabilities, states, samples and kernel matrices, and derivatives back."""

@@ -65,7 +65,7 @@ class Branches:
 
     def unitaries(self) -> ComplexArray:
         """Complete each branch to an m x m unitary that acts on the input state as U^p does."""
-        modes, first = np.unique(np.array(self.shape.photon_modes, dtype=int), return_index=True)
+        modes, first, _ = self.shape.occupied
         occupied = self.columns[:, :, first]
         unitaries = np.empty((len(self), *[self.shape.num_modes] * 2), dtype=np.complex128)
         unitaries[:, :, modes] = occupied

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from .._numerics.counters import Counter
-from .._types import ComplexArray, Counts, IntArray, RealArray
+from .._types import ComplexArray, Counts, RealArray
 
 
 @dataclass(frozen=True)
 class Device:
     """Sources and detectors, with settings that `Noise` has checked. The default is ideal.
 
-    Loss that differs by stage or by input is not here: it is in the columns of a `LossyShape`.
+    Loss that differs by stage or by input is not here: it is in the columns of a branch.
 
     Attributes
     ----------
@@ -73,6 +73,11 @@ class Device:
 
     def gram(self, photons: int) -> ComplexArray:
         """Return the overlaps between the internal states of the first `photons` photons."""
+        if self.overlaps is not None and len(self.overlaps) < photons:
+            raise ValueError(
+                f"overlaps has {len(self.overlaps)} rows, but {photons} photons can enter the "
+                "circuit. Give a row and a column for each, and for the injected ones last."
+            )
         if self.overlaps is not None:
             return np.array(self.overlaps, dtype=np.complex128)[:photons, :photons]
         gram = np.full((photons, photons), math.sqrt(self.indistinguishability), np.complex128)
@@ -90,18 +95,6 @@ class Device:
     def counters(self, num_modes: int) -> tuple[Counter, ...]:
         """Return every mode's detector."""
         return tuple(map(self.counter_of, range(num_modes)))
-
-    def darks(self, num_modes: int) -> RealArray:
-        """Return each mode's chance of a dark count."""
-        return np.array([counter.dark for counter in self.counters(num_modes)])
-
-    def caps(self, num_modes: int) -> IntArray:
-        """Return the largest count that each mode can show, or 0 if there is none."""
-        return np.array([counter.cap for counter in self.counters(num_modes)])
-
-    def response(self, mode: int, most: int) -> RealArray:
-        """Return the chance of each count in a mode, for 0 to `most` photons that are noticed."""
-        return self.counter_of(mode).response(most)
 
     def clicks_of(self, modes: Counts) -> tuple[bool, ...]:
         """Say for each of these modes whether its detector only clicks."""

@@ -9,6 +9,7 @@ import numpy as np
 from .. import _costs as costs
 from .._numerics.counters import Counter
 from .._numerics.few_detectors import BLOCK, DetectorSum
+from .._numerics.moments import one_mode_probability
 from .._numerics.quadrature import MOST_DEGREE, sizes, source_chances
 from .._runtime.limits import Work
 from .._types import ComplexArray, Counts, IntArray, RealArray
@@ -16,9 +17,11 @@ from .branches import Branches
 from .device import Device
 from .floors import UNDERFLOW
 from .methods import Method, Values
-from .shapes import BranchShape, LossyShape
+from .noise.readout import detectors_of
+from .shapes import BranchShape
 
 _MOST_DETECTORS = 4  # with more, the exponential methods are quicker wherever either can run
+_DECIMAL_DOUBLING = 300  # the photons at which longer decimals double the time of an update
 
 
 class FewDetectorProbability(Method):
@@ -93,6 +96,28 @@ class FewDetectorCoincidences(Method):
         return share * FewDetectorOneBody().vjp(Branches(shape, branches.columns), d_value)
 
 
+class LongMoments(Method):
+    """Pr[p] for one detector, from the count's factorial moments in as many decimals as needed.
+
+    The quadrature is quicker, but cannot take hundreds of photons in a mode.
+    """
+
+    quantity = "probability"
+
+    def cost(self, shape: BranchShape, rows: int) -> Work | None:
+        if not shape.is_plain or shape.num_measurements != 1:
+            return None
+        updates = shape.num_photons**2 * (1 + shape.num_photons / _DECIMAL_DOUBLING)
+        seconds = costs.MOMENT_CALL + costs.MOMENT_DECIMAL_UPDATE * updates
+        return Work(rows * seconds, 2.0 * shape.num_photons**2)
+
+    def values(self, branches: Branches) -> Values:
+        (_, first, photons), (count,) = branches.shape.occupied, branches.shape.outcome
+        rows = abs(branches.columns[:, 0, first]) ** 2
+        found = [one_mode_probability(row, photons, count) for row in rows]
+        return Values(np.array(found))
+
+
 def count_tables(branches: Branches, known: Counts, more: int) -> Values:
     """Return the chance of the counts `known`, followed by any counts in the next `more` detectors.
 
@@ -124,37 +149,27 @@ def _sources(shape: BranchShape) -> _Sources:
 
 @lru_cache(maxsize=64)
 def _sources_of(shape: BranchShape) -> _Sources:
-    modes = np.flatnonzero(shape.input_state)
+    modes, first, photons = shape.occupied
     emissions = shape.device.emissions(tuple(modes))
     overlap = shape.device.indistinguishability**0.5
-    photons = np.array(shape.input_state)[modes]
     kinds = zip(photons.tolist(), map(tuple, emissions.tolist()), strict=True)
     tables = [source_chances(count, emission, overlap) for count, emission in kinds]
     chances = np.zeros((*np.max([table.shape for table in tables], axis=0), len(tables)))
     for j, table in enumerate(tables):
         chances[: len(table), : table.shape[1], j] = table
-    inputs, first = np.unique(shape.inputs, return_index=True)
-    return _Sources(first[inputs.searchsorted(modes)], chances, photons * (emissions @ (0, 1, 2)))
-
-
-def _detector_modes(shape: BranchShape, count: int) -> list[int]:
-    return list(shape.row_modes[:count] if isinstance(shape, LossyShape) else range(count))
-
-
-def _roots(shape: BranchShape, count: int) -> RealArray:
-    """Return the root of the efficiency of each of the first detectors, as a column."""
-    return np.sqrt(shape.device.efficiencies(shape.num_modes)[_detector_modes(shape, count), None])
+    return _Sources(first, chances, photons * (emissions @ (0, 1, 2)))
 
 
 def _detector_sum(branches: Branches, counts: tuple[Any, ...]) -> DetectorSum:
     """Set up the sum for these counts in the first detectors. None stands for every count."""
-    shape, sources, responses = branches.shape, _sources(branches.shape), []
+    shape, responses = branches.shape, []
+    sources, detectors = _sources(shape), detectors_of(shape)
     # No rule reads more photons than MOST_DEGREE, and the last column stands for all the rest.
     most = min(shape.device.most_counts(shape.num_photons, 1), MOST_DEGREE) + 1
-    for mode, count in zip(_detector_modes(shape, len(counts)), counts, strict=True):
-        response = shape.device.response(mode, most).T[:most]
+    for counter, count in zip(detectors.counters, counts, strict=False):
+        response = counter.response(most).T[:most]
         responses.append(response if count is None else np.eye(1, len(response), count) @ response)
-    rows = _roots(shape, len(counts)) * branches.columns[:, : len(counts), sources.columns]
+    rows = detectors.roots[: len(counts)] * branches.columns[:, : len(counts), sources.columns]
     return DetectorSum(rows, sources.chances, responses)
 
 
@@ -163,7 +178,7 @@ def _pulled_back(branches: Branches, d_chances: RealArray, d_matrices: Any) -> C
     shape, d_columns = branches.shape, np.zeros_like(branches.columns)
     d_rows = _detector_sum(branches, shape.outcome).vjp(d_chances, d_matrices)
     measured = shape.num_measurements
-    d_columns[:, :measured, _sources(shape).columns] = _roots(shape, measured) * d_rows
+    d_columns[:, :measured, _sources(shape).columns] = detectors_of(shape).roots[:measured] * d_rows
     return d_columns
 
 
@@ -197,7 +212,7 @@ def _work(shape: BranchShape, rows: int, counts: Counts, matrices: bool = False)
     extra, apart = float(np.max(device.g2)) / 2, device.indistinguishability < 1
     kinds = int(extra > 0) + apart  # of lone photon
     lone = bunch * (1 - device.indistinguishability**0.5 + extra)
-    counters = map(device.counter_of, _detector_modes(shape, len(counts)))
+    counters = detectors_of(shape).counters[: len(counts)]
     needed = [photons if c.wires > 1 else count for c, count in zip(counters, counts, strict=True)]
     size = sizes((photons, kinds * photons), (bunch, lone), needed)
     if max(size.degrees) > MOST_DEGREE:

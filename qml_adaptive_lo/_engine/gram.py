@@ -7,6 +7,8 @@ Tr[rho(x) rho(y)] for all of them.
 
 import math
 from collections.abc import Sequence
+from functools import reduce
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +16,7 @@ import numpy as np
 from .._numerics.vectors import store_tile
 from .._runtime.memo import row_cache
 from .._runtime.recycling import recycled
-from .._runtime.tasks import checkpoint, stream_tasks
+from .._runtime.tasks import stream_tasks
 from .._types import RealArray
 from .branches import Batch, count_shapes, matching
 from .hit_counts import entry_errors
@@ -113,18 +115,12 @@ def _tile_overlaps(tile: Tile) -> Estimate:
     left, right = tile.left, tile.right
     if tile.on_diagonal and len(left.rows) == 1:  # known already
         return Estimate(left.self_overlaps[:, None].copy(), np.zeros((1, 1)), np.zeros((1, 1)))
-    total, pairs = None, matching(left, right)
-    for i, j in pairs:
+
+    def term(i: int, j: int) -> Estimate:
         bra, ket, upper = left.branches[i], right.branches[j], tile.on_diagonal and i == j
-        term = overlaps_of(tile.plan.route(bra.shape), bra, ket, upper)
-        if total is None:
-            total = term
-        else:
-            with np.errstate(invalid="ignore", over="ignore"):  # below the diagonal is anything
-                total = summed(total, term)
-            checkpoint()
-    assert total is not None
-    return total
+        return overlaps_of(tile.plan.route(bra.shape), bra, ket, upper)
+
+    return reduce(summed, starmap(term, matching(left, right)))
 
 
 def _store_errors(errors: RealArray, tile: Tile, result: Estimate, symmetric: bool) -> float:

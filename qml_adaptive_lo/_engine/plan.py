@@ -10,7 +10,7 @@ from itertools import chain
 import numpy as np
 
 from .. import _costs as costs
-from .._runtime.limits import TooLargeError, Work, current, saturate
+from .._runtime.limits import Work, current, saturate
 from .._runtime.memo import Memo
 from .._types import RealArray
 from .branches import Batch, Shapes
@@ -123,10 +123,6 @@ class Plan:
         job = f"A {self.shape[0]} x {self.shape[1]} matrix"
         if shapes := _every_shape(self.sides):
             job += f" at {shapes[0].num_photons} photons in {shapes[0].num_modes} modes"
-        if work.seconds == math.inf:
-            raise TooLargeError(
-                f"{job} is beyond this back end, whatever the limits. {work.remedy}"
-            )
         work.check(job)
 
     def _remedy(self) -> str:

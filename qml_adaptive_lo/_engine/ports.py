@@ -41,7 +41,7 @@ class Ports:
     idle_stages : frozenset of int
         Stages that are known to move no light. They limit the outcomes that refills can lead to.
     lossy : bool
-        Whether the stages themselves may lose light. Every branch then has a `LossyShape`.
+        Whether the stages themselves may lose light.
     terms, superposition : Terms and Superposition, or None
         For a superposed input, of which `input_state` holds only the first term. Ports that differ
         in nothing but the amplitudes are equal, as their shapes are.

@@ -19,7 +19,7 @@ from .branches import Branches
 from .keep import Groups
 from .methods import Method, Values
 from .noise.readout import SeriesProbability, detectors_of
-from .shapes import BranchShape, LossyShape
+from .shapes import BranchShape
 from .states import StateMethod
 
 
@@ -122,7 +122,7 @@ def _rows(shape: BranchShape) -> list[int]:
 
 
 @lru_cache(maxsize=64)
-def _projected_shape(shape: BranchShape) -> LossyShape:
+def _projected_shape(shape: BranchShape) -> BranchShape:
     """Return the shape in which the groups' modes count as measured too.
 
     Its outcome is that of `shape`, followed by one photon in the first row of each group.
@@ -140,13 +140,13 @@ def _projected_shape(shape: BranchShape) -> LossyShape:
     )
     found = tuple(int(not place) for size in _sizes(shape) for place in range(size))
     stages = shape.transmittance or ((1.0,) * shape.num_modes,) * (heralds + 1)
-    return LossyShape(
+    return BranchShape(
         shape.input_state,
         shape.outcome + found,
         device,
         row_modes=tuple(range(shape.num_modes)),
         transmittance=tuple(tuple(stage[row] for row in rows) for stage in stages),
-        input_transmittance=getattr(shape, "input_transmittance", ()),
+        input_transmittance=shape.input_transmittance,
     )
 
 

@@ -12,6 +12,7 @@ from .. import _costs as costs
 from .._numerics.lanes import WIDTH
 from .._numerics.vectors import KETS_AT_ONCE, vector_overlaps
 from .._runtime.limits import Work
+from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, RealArray
 from .branches import Batch, Branches
 from .floors import AMPLITUDE_FLOOR
@@ -249,7 +250,9 @@ def as_estimate(result: RealArray | Estimate) -> Estimate:
 
 def summed(total: Estimate, term: Estimate) -> Estimate:
     """Add two independent terms."""
-    if term.error is None:
-        return Estimate(total.value + term.value, None, None)
-    error = np.hypot(total.error, term.error)
-    return Estimate(total.value + term.value, error, total.runs + term.runs)
+    checkpoint()
+    with np.errstate(invalid="ignore", over="ignore"):  # below a tile's diagonal may be anything
+        if term.error is None:
+            return Estimate(total.value + term.value, None, None)
+        error = np.hypot(total.error, term.error)
+        return Estimate(total.value + term.value, error, total.runs + term.runs)

@@ -19,7 +19,7 @@ MOST_OUTCOMES = 100_000  # that are listed for one circuit
 _FEW_OUTCOMES = 256  # so many may be listed to price any number of samples
 
 
-class Circuit(Protocol):
+class Interferometer(Protocol):
     """What the engine asks of an `AdaptiveInterferometer`. Only the calling thread may ask."""
 
     @property
@@ -36,7 +36,7 @@ class Circuit(Protocol):
     def resolved_stages(self, histories: Sequence[Counts]) -> ComplexArray:
         """Stack the stages that one function gives for several tuples of counts."""
 
-    def drawn(self, phases: PhaseErrors) -> Sequence["Circuit"]:
+    def drawn(self, phases: PhaseErrors) -> Sequence["Interferometer"]:
         """Return the circuit under each draw of the phase errors."""
 
     def columns(self, shape: BranchShape) -> ComplexArray:
@@ -52,7 +52,7 @@ class Runs(NamedTuple):
 
     Attributes
     ----------
-    circuit : Circuit
+    circuit : Interferometer
     start : BranchShape
         The shape before any measurement, which carries the device and the stages' losses.
     methods : sequence of Method
@@ -64,7 +64,7 @@ class Runs(NamedTuple):
         For samples: how many kept runs to draw, and from which seed.
     """
 
-    circuit: Circuit
+    circuit: Interferometer
     start: BranchShape
     methods: Sequence[Method]
     min_counts: int = 0

@@ -38,15 +38,25 @@ class BranchShape:
     phases : PhaseErrors or None
         With these, the columns of all draws stand side by side. `is_ideal`, `inputs` and the other
         properties describe one draw, and methods and routes are handed one draw at a time.
+    transmittance : tuple or None
+        If the loss or the detectors differ between modes or stages: at [stage][row], the share of
+        the intensity that survives each of the k + 1 stages. The columns are then the whole lossy
+        m x m matrix, since a noisy overlap also depends on where stray photons can go.
+    row_modes, input_transmittance : tuple
+        In that case, the circuit's mode for each row, and the share of each input's light that
+        reaches the first stage, unless all of it does.
     """
 
     input_state: Counts
     outcome: Counts
     device: Device = IDEAL
     keep: Keep | None = None
-    support: bytes | None = field(default=None, kw_only=True, repr=False)
-    terms: Terms | None = field(default=None, kw_only=True, repr=False)
-    phases: PhaseErrors | None = field(default=None, kw_only=True, repr=False)
+    support: bytes | None = field(default=None, repr=False)
+    terms: Terms | None = field(default=None, repr=False)
+    phases: PhaseErrors | None = field(default=None, repr=False)
+    transmittance: tuple[tuple[float, ...], ...] | None = field(default=None, repr=False)
+    row_modes: Counts = field(default=(), repr=False)
+    input_transmittance: tuple[float, ...] = field(default=(), repr=False)
 
     @property
     def draws(self) -> int:
@@ -111,9 +121,16 @@ class BranchShape:
     def inputs(self) -> tuple[int, ...]:
         """The input mode of each column that a branch holds."""
         if self.terms is None:
-            return self.photon_modes
+            return tuple(range(self.num_modes)) if self.transmittance else self.photon_modes
         fresh = range(self.terms.num_modes, self.num_modes)
         return (*self.terms.occupied, *(mode for mode in fresh if self.input_state[mode]))
+
+    @cached_property
+    def occupied(self) -> tuple[IntArray, IntArray, IntArray]:
+        """For a number state: the inputs that hold photons, a column of each, and their photons."""
+        modes = np.flatnonzero(self.input_state)
+        inputs, first = np.unique(np.array(self.inputs, dtype=int), return_index=True)
+        return modes, first[inputs.searchsorted(modes)], np.take(self.input_state, modes)
 
     @cached_property
     def amplitude_rows(self) -> int:
@@ -131,14 +148,10 @@ class BranchShape:
         columns.reshape(*leading, height * width)[..., : amplitudes.shape[-1]] = amplitudes
         return columns
 
-    @property
-    def transmittance(self) -> tuple[tuple[float, ...], ...] | None:
-        """None, since the stages lose no light."""
-        return None
-
     def past_input_loss(self, columns: ComplexArray) -> ComplexArray:
         """Apply any loss before the first stage to some columns, or to derivatives by them."""
-        return columns
+        shares = self.input_transmittance
+        return columns * np.sqrt(np.take(shares, self.inputs)) if shares else columns
 
     @cached_property
     def num_modes(self) -> int:
@@ -215,26 +228,3 @@ class BranchShape:
         """
         turns = [((i + 0.5) / t, mode) for mode, t in enumerate(self.input_state) for i in range(t)]
         return tuple(mode for _, mode in sorted(turns))
-
-
-@dataclass(frozen=True)
-class LossyShape(BranchShape):
-    """The shape of a branch on a noisy device, whose columns are the whole lossy m x m matrix.
-
-    ``transmittance[stage][row]`` is the share of the intensity that survives each of the k + 1
-    stages. Its rows are those of the columns, and `row_modes` gives the circuit's mode for each.
-    Any `input_transmittance` is the share of each input's light that reaches the first stage.
-    """
-
-    row_modes: Counts = ()
-    transmittance: tuple[tuple[float, ...], ...] = ()
-    input_transmittance: tuple[float, ...] = ()
-
-    @cached_property
-    def inputs(self) -> tuple[int, ...]:
-        """Every mode, since a noisy overlap also depends on where stray photons can go."""
-        return tuple(range(self.num_modes)) if self.terms is None else super().inputs
-
-    def past_input_loss(self, columns: ComplexArray) -> ComplexArray:
-        shares = self.input_transmittance
-        return columns * np.sqrt(np.take(shares, self.inputs)) if shares else columns

@@ -7,10 +7,14 @@ from .branches import Branches
 from .distributions.drawn import FromDistribution
 from .distributions.expanded import InterferingSets, Minors
 from .distributions.kept import KeptPatterns
-from .few_detectors import FewDetectorCoincidences, FewDetectorOneBody, FewDetectorProbability
+from .few_detectors import (
+    FewDetectorCoincidences,
+    FewDetectorOneBody,
+    FewDetectorProbability,
+    LongMoments,
+)
 from .marginals import OneByOne, SharedQuadrature, SummedRuns
 from .methods import Method
-from .moments import LongMoments
 from .noise.loss_only import LossOnly
 from .noise.purified import Purified, SuperposedRuns
 from .noise.readout import SeriesOneBody, SeriesPatterns, SeriesProbability

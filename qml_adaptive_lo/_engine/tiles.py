@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._runtime.limits import check_limits
+from .._runtime.limits import Work
 from . import plan as planning
 from .branches import Batch, matching
 from .plan import Plan
@@ -111,5 +111,5 @@ def _checked_effort(
     sides = [np.concatenate([batch.probabilities for batch in side]) for side in (left, right)]
     effort = plan.effort(*sides)
     job = f"With outcomes as rare as Pr[p] = {min(map(np.min, sides)):.2g}, this estimate"
-    check_limits(job, seconds * effort, 0.0, "Ask for less accuracy, or choose a likelier outcome.")
+    Work(seconds * effort, 0.0).check(job, "Ask for less accuracy, or choose a likelier outcome.")
     return effort

@@ -21,14 +21,14 @@ from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, Counts, RealArray
 from . import fock
 from .emission import interfering_chances
-from .permanents import permanents
+from .pairs import permanent_moduli
 from .polynomials import Layout, Polynomial, state
 
 _ROUNDING = 1e-14
 _MOST_GROWTH = 1e5  # of rounding errors, when the photons of one input mode enter in a row
 
 
-class Photons:
+class InputPhotons:
     """The sources, in the order of the columns.
 
     Attributes
@@ -68,7 +68,7 @@ class Steps(NamedTuple):
 
 
 def by_interfering_sets(
-    layout: Layout, columns: ComplexArray, photons: Photons, lowest: int
+    layout: Layout, columns: ComplexArray, photons: InputPhotons, lowest: int
 ) -> Polynomial:
     """Return G if no light is lost, and S is x everywhere off its diagonal.
 
@@ -117,7 +117,7 @@ def by_interfering_sets(
     return below(0, layout.one(np.complex128), 1.0, 0)
 
 
-def interfering_sets_steps(photons: Photons) -> Steps | None:
+def interfering_sets_steps(photons: InputPhotons) -> Steps | None:
     """Count the work of `by_interfering_sets`, or return None if it does not apply."""
     (p0, _, p2), count, overlap = photons.emission.T, len(photons.modes), photons.overlap
     degrees = np.arange(count + np.count_nonzero(p2) + 1)
@@ -141,7 +141,9 @@ def interfering_sets_steps(photons: Photons) -> Steps | None:
     return Steps(products, np.full(len(degrees), 72.0))
 
 
-def by_minors(layout: Layout, columns: ComplexArray, photons: Photons, lowest: int) -> Polynomial:
+def by_minors(
+    layout: Layout, columns: ComplexArray, photons: InputPhotons, lowest: int
+) -> Polynomial:
     """Return G for any M and S, by expanding the permanent along its rows.
 
     After j rows, there is a polynomial for each set of j columns: the permanent of that minor.
@@ -169,12 +171,12 @@ def by_minors(layout: Layout, columns: ComplexArray, photons: Photons, lowest: i
             extras = extras.times(slopes[row]) + extras.scaled(constants[row])
             minors[chosen] = (without + given.scaled(p1) + extras).from_degree(needed)
     bunched = len(photons.sizes) < len(modes)
-    norm = permanents((gram * same_mode)[None])[0].real if bunched else 1.0
+    norm = permanent_moduli((gram * same_mode)[None])[0] if bunched else 1.0
     (whole,) = minors.values()
     return Polynomial(layout, {d: np.maximum(c.real / norm, 0.0) for d, c in whole.parts.items()})
 
 
-def minors_steps(photons: Photons, lossy: bool) -> Steps | None:
+def minors_steps(photons: InputPhotons, lossy: bool) -> Steps | None:
     """Count the work of `by_minors`, or return None if it would lose digits."""
     if photons.loses_digits:
         return None

@@ -22,8 +22,8 @@ def interfering_chances(photons: int, overlap: float) -> tuple[float, ...]:
     """Return the chances that c = 0, 1, ... of the t `photons` in one mode share a common state.
 
     Their internal states have the `overlap` x = sqrt(V). The chances are binomial, times the c! by
-    which c identical bosons favour one mode, and so in proportion to x^c (1 - x)^(t - c) / (t -
-    c)!.
+    which c identical bosons favour one mode. So they are in proportion to
+    x^c (1 - x)^(t - c) / (t - c)!.
     """
     common = np.arange(photons + 1)
     lone = photons - common

@@ -3,7 +3,7 @@
 Every entry of T (see ``generating.py``) is linear in z: a term for a lost photon, and one for each
 detector that fires. Multiplying by z_i sends a photon to detector i, whose count then stays or
 rises. So the expansion keeps one number for each set of columns that are taken and each tuple of
-counts so far. Photons that can be exchanged form a *group*, of which only the number taken matters.
+counts so far. Photons that can be exchanged form a *bunch*, of which only the number taken matters.
 
 The products are listed once for a pattern, and the list then runs for every circuit. The manual's
 Methods page has the derivation.
@@ -21,12 +21,12 @@ from .._types import ComplexArray, Counts, IntArray, RealArray
 from .counters import Counter
 
 
-class Groups(NamedTuple):
-    """The photons, in G groups that enter by one mode each."""
+class Bunches(NamedTuple):
+    """The photons, in G bunches that enter by one mode each."""
 
     sizes: Counts
-    overlap: float  # of any two photons in one group
-    gram: ComplexArray  # (G, G): S between groups, and 1 within one
+    overlap: float  # of any two photons in one bunch
+    gram: ComplexArray  # (G, G): S between bunches, and 1 within one
     base: ComplexArray  # (G, G): the constant term of S * T
     vacuum: ComplexArray  # (G, G): p0 S * J
     emissions: RealArray  # (G, 3): p0, p1 and p2
@@ -61,21 +61,21 @@ def expansion_size(sizes: Counts, counts: Counts, homogeneous: bool) -> tuple[fl
 
 
 def expand(
-    groups: Groups, counts: Counts, counters: Sequence[Counter], lossy: bool, factor: float
+    bunches: Bunches, counts: Counts, counters: Sequence[Counter], lossy: bool, factor: float
 ) -> Expansion:
     """List the products for `factor` times the chance that the rows of W show `counts`.
 
     If `lossy`, the rows are all the detectors, and T has z - 1 in place of z.
     """
-    sizes, (_, single, double) = groups.sizes, groups.emissions.T
+    sizes, (_, single, double) = bunches.sizes, bunches.emissions.T
     lit, table = [i for i, n in enumerate(counts) if n], _Table(len(counts) * len(sizes) ** 2)
     moves, mixtures, endings = _moves([counts[i] for i in lit], [counters[i] for i in lit])
 
     # An entry of T has a coefficient of 1 and of each z_i. They are sums of the table's first rows.
-    table.store([*groups.base.flat, *np.ones(groups.base.size)])
+    table.store([*bunches.base.flat, *np.ones(bunches.base.size)])
     linear = np.eye(len(counts) + 2)[[len(counts), *lit]]
     linear[0, : len(counts)], linear[0, -1] = -1.0 * lossy, 1.0
-    to_linear, to_moves = table.matrix(linear, groups.base.size), table.matrix(mixtures, 1)
+    to_linear, to_moves = table.matrix(linear, bunches.base.size), table.matrix(mixtures, 1)
     mixing = table.store(mixtures[mixtures != 0])
 
     @cache
@@ -90,19 +90,19 @@ def expand(
     turns = [(j, turn) for j in reversed(range(len(sizes))) for turn in range(sizes[j])]
     steps = []  # for each photon: its own moves, and those of the extra photon of its source
     for j, _ in turns:
-        possible = moves[np.append(groups.reaches[j, lit], True)[moves[:, 3]]]
+        possible = moves[np.append(bunches.reaches[j, lit], True)[moves[:, 3]]]
         steps += [possible, possible if double[j] else moves[moves[:, 3] < 0]]
     live = _live_states(steps, endings != 0)
 
-    # A key holds the columns taken of each group. The rows of one group take theirs in descending
-    # order, so it also holds the group of the last column, and how often that came in a row.
+    # A key holds the columns taken of each bunch. The rows of one bunch take theirs in descending
+    # order, so it also holds the bunch of the last column, and how often that came in a row.
     sums = {((0,) * len(sizes), len(sizes) - 1, 0): table.store([1.0])}
     for row, (j, turn) in enumerate(turns):
         before, between, after = live[2 * row : 2 * row + 3]
         arrive = table.moves(steps[2 * row], before, between)
         emit = table.moves(steps[2 * row + 1], between, after)
         skip = table.moves(moves[moves[:, 3] < 0] * np.array([1, 0, 1, 1]), before, after)
-        weights, waiting = _group_weights(sizes[j], groups.overlap), sizes[j] - turn
+        weights, waiting = _bunch_weights(sizes[j], bunches.overlap), sizes[j] - turn
         arrived: dict[Any, int] = defaultdict(partial(table.reserve, int(between.sum())))
         unemitted = []
         for (taken, last, repeats), place in sums.items():
@@ -114,8 +114,8 @@ def expand(
                 more = (*taken[:k], taken[k] + 1, *taken[k + 1 :])
                 key = (more, k, run) if waiting > 1 else (more, len(sizes) - 1, 0)
                 table.add(arrived[key], entry(j, k, weight, 0.0), place, arrive)
-                if groups.vacuum[j, k]:
-                    unemitted.append((key, table.store([weight * groups.vacuum[j, k]]), place))
+                if bunches.vacuum[j, k]:
+                    unemitted.append((key, table.store([weight * bunches.vacuum[j, k]]), place))
         sums = {key: table.reserve(int(after.sum())) for key in arrived}
         for key, place in arrived.items():
             table.add(sums[key], entry(j, j, double[j], single[j]), place, emit)
@@ -125,11 +125,11 @@ def expand(
     final = factor * math.prod(map(math.factorial, sizes)) ** 2 * endings[live[-1]]
     weighing, total = table.store(final), table.matrix(np.ones((1, len(final))), 1)
     table.add(table.reserve(1), weighing, sums.popitem()[1], total)
-    return table.finish(groups.gram.reshape(1, -1))
+    return table.finish(bunches.gram.reshape(1, -1))
 
 
-def _group_weights(size: int, overlap: float) -> list[float]:
-    """For s = 0, ..., `size`: the permanent of a group's S, with all but s rows replaced by 1."""
+def _bunch_weights(size: int, overlap: float) -> list[float]:
+    """For s = 0, ..., `size`: the permanent of a bunch's S, with all but s rows replaced by 1."""
     return [
         sum(
             math.comb(s, a) * (1 - overlap) ** a * overlap ** (s - a) * math.factorial(size - a)

@@ -9,7 +9,7 @@ The derivative goes through the same loop, with the gates reversed and transpose
 inverted, so the matrices may be lossy.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,7 +47,7 @@ def propagate(start: ComplexArray, sweep: Sweep, angles: RowAngles, out: Complex
     """
     light = lane_zeros(sweep.num_wires, start.shape[1])
     shifts = lane_zeros(len(angles.offsets) + 1, 1)
-    return _propagate(start, *sweep[:-1], *angles, light, shifts, out)
+    return _propagate(start, sweep[:3], sweep.outputs, tuple(angles), light, shifts, out)
 
 
 def propagate_vjp(
@@ -61,8 +61,8 @@ def propagate_vjp(
     shifts, sums = lane_zeros(2, len(angles.offsets) + 1, 1)
     d_angles = np.empty((len(d_out), len(angles.offsets)))
     d_out = np.require(d_out, np.complex128, ["C", "W"])
-    gates = *forward[:-1], backward.sizes, backward.ports, backward.entries
-    _propagate_vjp(start, *gates, *angles, light, echo, shifts, sums, d_out, d_angles)
+    gates, work = (forward[:3], backward[:3], forward.outputs), (light, echo, shifts, sums)
+    _propagate_vjp(start, gates, tuple(angles), work, d_out, d_angles)
     return d_angles
 
 
@@ -81,11 +81,9 @@ def _begin(start: ComplexArray, offsets: RealArray, light: RealArray, shifts: Re
 
 
 @inner
-def _set_shifts(
-    offsets: RealArray, varying: IntArray, phases: RealArray, first: int, shifts: RealArray
-) -> bool:
+def _set_shifts(angles: Any, first: int, shifts: RealArray) -> bool:
     """Set the phase shifters that differ between rows, for the rows from `first` on."""
-    valid = True
+    (offsets, varying, phases), valid = angles, True
     for lane in range(min(WIDTH, len(phases) - first)):
         for i in range(len(varying)):
             phase = phases[np.uint64(first + lane), i]
@@ -98,11 +96,9 @@ def _set_shifts(
 
 
 @inner
-def _sweep(
-    sizes: IntArray, ports: IntArray, entries: ComplexArray, shifts: RealArray, light: RealArray
-) -> None:
+def _sweep(gates: Any, shifts: RealArray, light: RealArray) -> None:
     """Apply the gates. Four sums at a time stay in registers; at an odd edge, two coincide."""
-    photons, port, entry = light.shape[1], 0, 0
+    (sizes, ports, entries), photons, port, entry = gates, light.shape[1], 0, 0
     for gate in range(len(sizes)):
         size = sizes[gate]
         for i in range(0, size, 2):
@@ -129,23 +125,14 @@ def _sweep(
 
 @in_place
 def _propagate(
-    start: ComplexArray,
-    sizes: IntArray,
-    ports: IntArray,
-    entries: ComplexArray,
-    outputs: IntArray,
-    offsets: RealArray,
-    varying: IntArray,
-    phases: RealArray,
-    light: RealArray,
-    shifts: RealArray,
-    out: ComplexArray,
+    start: ComplexArray, forward: Any, outputs: Any, angles: Any, light: Any, shifts: Any, out: Any
 ) -> bool:
+    """Do `propagate`. Its named tuples come as plain ones, which numba takes in faster."""
     rows, modes, photons = out.shape
-    valid = _begin(start, offsets, light, shifts)
+    valid = _begin(start, angles[0], light, shifts)
     for first in range(0, rows, WIDTH):
-        valid &= _set_shifts(offsets, varying, phases, first, shifts)
-        _sweep(sizes, ports, entries, shifts, light)
+        valid &= _set_shifts(angles, first, shifts)
+        _sweep(forward, shifts, light)
         for lane in range(min(WIDTH, rows - first)):
             row = np.uint64(first + lane)
             for mode in range(modes):
@@ -157,35 +144,20 @@ def _propagate(
 
 @in_place
 def _propagate_vjp(
-    start: ComplexArray,
-    sizes: IntArray,
-    ports: IntArray,
-    entries: ComplexArray,
-    outputs: IntArray,
-    back_sizes: IntArray,
-    back_ports: IntArray,
-    back_entries: ComplexArray,
-    offsets: RealArray,
-    varying: IntArray,
-    phases: RealArray,
-    light: RealArray,
-    echo: RealArray,
-    shifts: RealArray,
-    sums: RealArray,
-    d_out: ComplexArray,
-    d_angles: RealArray,
+    start: ComplexArray, gates: Any, angles: Any, work: Any, d_out: ComplexArray, d_angles: Any
 ) -> None:
     """Send the light forwards, and then the derivatives backwards.
 
     A wire with the light y, the phase factor s and the derivative d carries the `echo`
     e = s conj(d) back. The derivative by its angle is -2 Im(conj(s) e y), summed over the photons.
     """
-    rows, modes, photons = d_out.shape
-    _begin(start, offsets, light, shifts)
+    (forward, backward, outputs), (light, echo, shifts, sums) = gates, work
+    (rows, modes, photons), ports = d_out.shape, forward[1]
+    _begin(start, angles[0], light, shifts)
     for first in range(0, rows, WIDTH):
         lanes = min(WIDTH, rows - first)
-        _set_shifts(offsets, varying, phases, first, shifts)
-        _sweep(sizes, ports, entries, shifts, light)
+        _set_shifts(angles, first, shifts)
+        _sweep(forward, shifts, light)
         for mode in range(modes):
             wire = np.uint64(outputs[mode, 0])
             for lane in range(lanes):
@@ -194,7 +166,7 @@ def _propagate_vjp(
                     echo[wire, p, 0, lane], echo[wire, p, 1, lane] = value.real, -value.imag
             for p in range(photons):
                 store(echo, wire, p, load(shifts, outputs[mode, 1], 0) * load(echo, wire, p))
-        _sweep(back_sizes, back_ports, back_entries, shifts, echo)
+        _sweep(backward, shifts, echo)
         for angle in range(len(sums)):
             store(sums, angle, 0, constant(0.0))
         for port in range(len(ports)):
@@ -203,5 +175,5 @@ def _propagate_vjp(
                 total = multiply_add(load(echo, target, p), load(light, target, p), total)
             add(sums, shifter, 0, conjugate(load(shifts, shifter, 0)) * total)
         for lane in range(lanes):
-            for angle in range(len(offsets)):
+            for angle in range(d_angles.shape[1]):
                 d_angles[np.uint64(first + lane), angle] = -2 * sums[angle, 0, 1, lane]

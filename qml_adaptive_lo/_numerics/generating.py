@@ -115,7 +115,7 @@ class CircuitSums(ABC):
 
 
 class ExpansionSum(CircuitSums):
-    """The result of an expansion, for circuits with a column for each of its groups."""
+    """The result of an expansion, for circuits with a column for each of its bunches."""
 
     def __init__(
         self, expansion: Expansion, left: ComplexArray, right: ComplexArray, pairs: Pairs
@@ -134,11 +134,11 @@ class ExpansionSum(CircuitSums):
             loops.add_expansion_gradients(self._panels, some, self._expansion, *arrays)
 
     def _workspace(self) -> tuple[RealArray, ...]:
-        (rows, groups), table = self._shape, lane_zeros(self._expansion.size, 1)
+        (rows, bunches), table = self._shape, lane_zeros(self._expansion.size, 1)
         constants = self._expansion.constants.view(float).reshape(-1, 1, 2, 1)
         table[self._expansion.places] = constants
-        terms = table[: rows * groups**2].reshape(rows, groups**2, 2, WIDTH)
-        return lane_zeros(rows, groups), terms, table
+        terms = table[: rows * bunches**2].reshape(rows, bunches**2, 2, WIDTH)
+        return lane_zeros(rows, bunches), terms, table
 
     def _parts(self, tasks: IntArray) -> Iterator[IntArray]:
         step = max(1, _NUMBERS_PER_CALL // self._expansion.size)
@@ -179,7 +179,7 @@ class SeriesSum(CircuitSums):
             loops.add_gradients(self._panels, some, part, *arrays)
 
     def _parts(self, tasks: IntArray) -> Iterator[tuple[IntArray, loops.Part]]:
-        """Cut the work by tasks, nodes and segments of Glynn's sum, with pauses for Ctrl-C."""
+        """Cut the work by tasks, nodes and segments of Glynn's sum, with checkpoints for Ctrl-C."""
         segments = glynn.segment_count(glynn.quadrature((), self._size), self._size)
         node_step = max(1, _SEGMENTS_PER_CALL // segments)
         task_step = max(1, 4 * _SEGMENTS_PER_CALL // (segments * max(1, len(self._nodes))))

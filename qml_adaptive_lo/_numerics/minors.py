@@ -23,8 +23,7 @@ _MINOR_COST = 2.5  # a term of the sum over the rows, relative to one over the c
 class Minors(NamedTuple):
     """A matrix, its minors, and room to work.
 
-    The last three arrays group the matrix's equal rows in their row 0, and its equal columns in row
-    1.
+    The last three arrays have one row about the matrix's equal rows, and one about its columns.
     """
 
     matrix: ComplexArray

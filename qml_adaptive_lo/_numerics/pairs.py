@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, Counts, IntArray, RealArray
 from . import glynn
 from .jit import in_place, inner
@@ -32,8 +33,9 @@ from .lanes import (
     store,
     to_lanes,
 )
-from .permanents import segment_ranges
 from .vectors import store_moduli
+
+_SEGMENTS_PER_CALL = 4096  # about 0.1 s
 
 
 class PairSum:
@@ -52,29 +54,20 @@ class PairSum:
         self._matrix = lane_zeros(rows, self._signs + len(a_modes))
         for extra in range(1, pad + 1):
             self._matrix[rows - extra, self._signs - extra, 0] = 1.0
-        self._work = lane_zeros(glynn.WORKSPACE_ROWS, rows)
+        self._workspace = self._matrix, lane_zeros(glynn.WORKSPACE_ROWS, rows)
 
     def all_pairs(self, upper: bool) -> RealArray:
         """Return the permanent's squared modulus for every pair, or for the `upper` triangle."""
         out = lane_zeros(len(self._left), len(self._panels))
         for segments in self._segments(len(self._left)):
-            _add_all(
-                self._left,
-                self._panels,
-                self._border,
-                segments,
-                upper,
-                self._matrix,
-                self._work,
-                out,
-            )
+            _add_all(self._left, self._panels, self._border, segments, upper, self._workspace, out)
         return self._moduli(out)
 
     def aligned_pairs(self) -> RealArray:
         """Return the same for left branch i with right branch i."""
         left, out = to_lanes(self._left), lane_zeros(1, len(self._panels))
         for segments in self._segments(1):
-            _add_aligned(left, self._panels, self._border, segments, self._matrix, self._work, out)
+            _add_aligned(left, self._panels, self._border, segments, self._workspace, out)
         return self._moduli(out)[0]
 
     def gradients(self, d_moduli: RealArray) -> tuple[ComplexArray, ComplexArray]:
@@ -89,20 +82,12 @@ class PairSum:
         # Transposing in compiled code is slow both to compile and to run.
         measured, block = self._measured, spare[0][: d_left.shape[2], : d_right.shape[2]]
         transposes = self._panels[:, measured:].swapaxes(1, 2), block.swapaxes(0, 1)
-        segments = glynn.segment_count(self._nodes, self._signs)
-        for start, stop in segment_ranges(len(self._left), segments * len(self._panels), 1):
-            _add_gradients(
-                self._left[start:stop],
-                self._panels,
-                self._border,
-                segments,
-                d_lanes[start:stop],
-                wanted[start:stop],
-                (self._matrix, self._work, *spare),
-                (self._left[start:stop, measured:].mT, *transposes),
-                d_left[start:stop],
-                d_right,
-            )
+        segments, border = glynn.segment_count(self._nodes, self._signs), self._border
+        for start, stop in _ranges(len(self._left), segments * len(self._panels), least=1):
+            left, d_part = self._left[start:stop], (d_lanes[start:stop], wanted[start:stop])
+            arrays = (*self._workspace, *spare), (left[:, measured:].mT, *transposes)
+            totals = d_left[start:stop], d_right
+            _add_gradients(left, self._panels, border, segments, d_part, *arrays, totals)
         return d_left, from_lanes(d_right, self._count)
 
     def _moduli(self, values: RealArray) -> RealArray:
@@ -112,7 +97,24 @@ class PairSum:
 
     def _segments(self, rows: int) -> Iterator[tuple[int, int]]:
         segments = glynn.segment_count(self._nodes, self._signs)
-        return segment_ranges(segments, rows * len(self._panels))
+        return _ranges(segments, rows * len(self._panels))
+
+
+def permanent_moduli(matrices: ComplexArray) -> RealArray:
+    """Return the modulus of the permanent of each matrix in a (count, n, n) array."""
+    identity = np.eye(matrices.shape[1], dtype=np.complex128)[None]
+    return np.sqrt(PairSum(identity, (), matrices, ()).all_pairs(upper=False)[0])
+
+
+def _ranges(count: int, segments_each: int, least: int = 16) -> Iterator[tuple[int, int]]:
+    """Cut `count` items into ranges for compiled calls, with a checkpoint for Ctrl-C between them.
+
+    Each item takes `segments_each` segments of Glynn's sum, and a range has at least `least` items.
+    """
+    step = max(least, _SEGMENTS_PER_CALL // max(1, segments_each))
+    for start in range(0, count, step):
+        yield start, min(start + step, count)
+        checkpoint()
 
 
 @lru_cache(maxsize=256)
@@ -143,11 +145,10 @@ def _add_all(
     border: Any,
     segments: tuple[int, int],
     upper: bool,
-    matrix: RealArray,
-    work: RealArray,
+    workspace: Any,
     out: RealArray,
 ) -> None:
-    _, _, _, nodes = border
+    (matrix, work), nodes = workspace, border[3]
     for panel in range(len(panels)):
         right = panels[panel]
         for row in range(min(len(left), (panel + 1) * WIDTH) if upper else len(left)):
@@ -162,11 +163,10 @@ def _add_aligned(
     panels: RealArray,
     border: Any,
     segments: tuple[int, int],
-    matrix: RealArray,
-    work: RealArray,
+    workspace: Any,
     out: RealArray,
 ) -> None:
-    _, _, _, nodes = border
+    (matrix, work), nodes = workspace, border[3]
     for panel in range(len(panels)):
         _fill(left[panel], panels[panel], border, matrix)
         value = glynn.permanent(matrix, nodes, segments[0], segments[1], work)
@@ -179,12 +179,10 @@ def _add_gradients(
     panels: RealArray,
     border: Any,
     segments: int,
-    d_moduli: RealArray,
-    wanted: Any,
+    slopes: tuple[RealArray, Any],
     workspaces: tuple[RealArray, RealArray, RealArray, RealArray],
     transposes: tuple[ComplexArray, RealArray, RealArray],
-    d_left: ComplexArray,
-    d_right: RealArray,
+    totals: tuple[ComplexArray, RealArray],
 ) -> None:
     """Add the derivatives of ``sum(d_moduli * |Per|^2)`` to `d_left` and `d_right`.
 
@@ -192,6 +190,7 @@ def _add_gradients(
     matrix, which is then passed back through `_fill`.
     """
     measured, a_modes, b_modes, nodes = border
+    (d_moduli, wanted), (d_left, d_right) = slopes, totals
     matrix, work, d_matrix, d_row = workspaces
     _, modes, photons = left.shape
     first_a, zero = matrix.shape[1] - len(a_modes), constant(0.0)

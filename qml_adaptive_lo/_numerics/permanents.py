@@ -1,40 +1,16 @@
-"""Permanents: of many matrices, one in each lane; or of one, with its terms in the lanes."""
+"""One large permanent, with the terms of its sum in the lanes."""
 
 import math
-from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
-from .._runtime.tasks import checkpoint
 from .._types import ComplexArray, Counts, IntArray, RealArray
-from . import glynn, root_sums
+from . import root_sums
 from .jit import compiled, in_place
-from .lanes import WIDTH, add, from_lanes, lane_zeros, to_lanes
+from .lanes import WIDTH
 
-_SEGMENTS_PER_CALL = 4096  # about 0.1 s
 _FEW_TERMS = 4096
-
-
-def segment_ranges(count: int, segments_each: int, least: int = 16) -> Iterator[tuple[int, int]]:
-    """Cut `count` items into ranges for compiled calls, with a checkpoint for Ctrl-C between them.
-
-    Each item takes `segments_each` segments of Glynn's sum, and a range has at least `least` items.
-    """
-    step = max(least, _SEGMENTS_PER_CALL // max(1, segments_each))
-    for start in range(0, count, step):
-        yield start, min(start + step, count)
-        checkpoint()
-
-
-def permanents(matrices: ComplexArray) -> ComplexArray:
-    """Return the permanent of each matrix in a (count, n, n) array."""
-    panels, signs = _padded(matrices)
-    nodes = glynn.quadrature((), signs)
-    work, out = lane_zeros(glynn.WORKSPACE_ROWS, signs), lane_zeros(len(panels), 1)
-    for start, stop in segment_ranges(glynn.segment_count(nodes, signs), len(panels)):
-        _add_permanents(panels, nodes, start, stop, work, out)
-    return from_lanes(out, len(matrices))[:, 0]
 
 
 class LongPermanent:
@@ -97,21 +73,3 @@ def _sum_steps(
             work.lines[g, f] = matrix[g, f] * scales[f]
     root_sums.add_steps(work, count, factors - 1, factors, start, stop - start)
     return root_sums.collect(work.totals, factors - 1)
-
-
-def _padded(matrices: ComplexArray) -> tuple[RealArray, int]:
-    count, rows, columns = matrices.shape
-    pad = max(0, glynn.MIN_SIGNS - columns)
-    padded = np.zeros((count, rows + pad, columns + pad), dtype=np.complex128)
-    padded[:, :rows, :columns] = matrices
-    padded[:, rows:, columns : columns + pad] = np.eye(pad)
-    return to_lanes(padded), columns + pad
-
-
-@in_place
-def _add_permanents(
-    panels: RealArray, nodes: ComplexArray, start: int, stop: int, work: RealArray, out: RealArray
-) -> None:
-    for index in range(len(panels)):
-        value = glynn.permanent(panels[index], nodes, start, stop, work)
-        add(out, index, 0, value)

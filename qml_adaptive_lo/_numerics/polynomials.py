@@ -7,7 +7,7 @@ Of the k measured modes' variables, an outcome needs only the powers q that can 
 such pair of an outcome and q is a *term*. The part of degree d has a block for each term: the
 coefficients of the other, free modes, for d - |q| photons in basis order.
 
-In that order, the patterns that agree on the first half of the free modes (the head) are one
+In basis order, the patterns that agree on the first half of the free modes (the head) are one
 contiguous range. A photon that enters the head adds whole ranges to whole ranges, in order. Only
 the other half (the tail) needs a table of indices, which is short.
 """

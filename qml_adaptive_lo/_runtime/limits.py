@@ -36,30 +36,6 @@ class Settings(NamedTuple):
 current = ContextVar("settings", default=Settings())  # noqa: B039 (immutable)
 
 
-def within_limits(seconds: float, num_bytes: float) -> bool:
-    """Say whether a job of this estimated size may run."""
-    limits = current.get()
-    return seconds <= limits.max_seconds and num_bytes <= limits.max_bytes
-
-
-def check_limits(job: str, seconds: float, num_bytes: float, remedy: str) -> None:
-    """Raise `TooLargeError`, with the estimated cost and `remedy`, if a job is past the limits."""
-    if not within_limits(seconds, num_bytes):
-        limits = current.get()
-        parts = (seconds, 1, "s on one core"), (num_bytes, GIB, "GiB")
-        cost = " and ".join(f"{saturate(n) / unit:.2g} {name}" for n, unit, name in parts if n)
-        job = re.sub(r"((?:\d+, ){12})(?:\d+, ){4,}", r"\1..., ", job)  # shortens long outcomes
-        error = TooLargeError(
-            f"{job} is out of reach, whatever the limits. {remedy}"
-            if max(seconds, num_bytes) >= _SATURATED
-            else f"{job} would take about {cost}; the limits are {limits.max_seconds:g} s and "
-            f"{limits.max_bytes / GIB:.3g} GiB. {remedy} "
-            "qml_adaptive_lo.settings(max_seconds=, max_bytes=) moves the limits."
-        )
-        error.seconds, error.num_bytes = seconds, num_bytes
-        raise error
-
-
 @dataclass(slots=True)
 class Work:
     """An estimate of time on one core and of memory. Add the steps of a call, then `check` it.
@@ -74,11 +50,26 @@ class Work:
     @property
     def allowed(self) -> bool:
         """Whether this much work is within the limits."""
-        return within_limits(self.seconds, self.num_bytes)
+        limits = current.get()
+        return self.seconds <= limits.max_seconds and self.num_bytes <= limits.max_bytes
 
     def check(self, job: str, remedy: str = "") -> None:
-        """Raise `TooLargeError` if this much work is past the limits."""
-        check_limits(job, self.seconds, self.num_bytes, remedy or self.remedy)
+        """Raise `TooLargeError`, with the estimate and a remedy, if it is past the limits."""
+        if self.allowed:
+            return
+        limits, remedy = current.get(), remedy or self.remedy
+        parts = (self.seconds, 1, "s on one core"), (self.num_bytes, GIB, "GiB")
+        cost = " and ".join(f"{saturate(n) / unit:.2g} {name}" for n, unit, name in parts if n)
+        job = re.sub(r"((?:\d+, ){12})(?:\d+, ){4,}", r"\1..., ", job)  # shortens long outcomes
+        error = TooLargeError(
+            f"{job} is out of reach, whatever the limits. {remedy}"
+            if max(self.seconds, self.num_bytes) >= _SATURATED
+            else f"{job} would take about {cost}; the limits are {limits.max_seconds:g} s and "
+            f"{limits.max_bytes / GIB:.3g} GiB. {remedy} "
+            "qml_adaptive_lo.settings(max_seconds=, max_bytes=) moves the limits."
+        )
+        error.seconds, error.num_bytes = self.seconds, self.num_bytes
+        raise error
 
     def __add__(self, other: "Work") -> "Work":
         limits = current.get()
@@ -91,6 +82,11 @@ class Work:
     def __rmul__(self, repeats: float) -> "Work":
         """Repeat the work, in the same memory."""
         return Work(repeats * self.seconds, self.num_bytes, self.remedy)
+
+
+def check_limits(job: str, seconds: float, num_bytes: float, remedy: str) -> None:
+    """Raise `TooLargeError`, with the estimated cost and `remedy`, if a job is past the limits."""
+    Work(seconds, num_bytes).check(job, remedy)
 
 
 def eigenproblem(size: int, remedy: str = "") -> Work:

@@ -221,9 +221,7 @@ class _RootRoute(_GurvitsRoute):
 
 
 def _sides(branches: Branches) -> list[_Side]:
-    shape, outcome = branches.shape, np.array(branches.shape.outcome, dtype=int)
-    modes = np.array(shape.photon_modes, dtype=int)
-    _, first, photons = np.unique(modes, return_index=True, return_counts=True)
+    (_, first, photons), outcome = branches.shape.occupied, np.array(branches.shape.outcome, int)
     detectors = np.flatnonzero(outcome)
     return [
         _Side(u[detectors], u[len(outcome) :], photons, outcome[detectors])

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._types import Counts
-from ..optics.drawing import CONTROL, INK, LIGHT, STAGE, axes_for
+from ..optics.drawing import INK, axes_for, draw_box, draw_detector, draw_wire
 from .circuit import Circuit, Gate
 from .expressions import variable_names
 
@@ -36,37 +36,23 @@ def draw_gates(
 
     def wire(mode: int, end: float) -> None:
         start, photons = starts.pop(mode)
-        ax.plot([start, end], [mode, mode], color=INK, linewidth=size / 8, zorder=0)
-        if photons:
-            ax.plot(start, mode, "o", color=LIGHT, markersize=(1.2 + 0.4 * len(photons)) * size)
-            ax.text(start, mode, photons, ha="center", va="center_baseline", size=size, color="w")
+        draw_wire(ax, mode, (start, end), photons or None, size)
 
     for level, (x, mode) in enumerate(zip(detectors, circuit.measured_modes, strict=True)):
         wire(mode, x)
         if circuit.injected and (fresh := circuit.injected[level]) is not None:
             starts[mode] = x + 1, "f(p)" if callable(fresh) else str(fresh or "")
-        arc = np.linspace(-np.pi / 2, np.pi / 2, 24)
-        ax.fill(x + 0.3 * np.cos(arc), mode + 0.25 * np.sin(arc), color=INK)
         count = circuit.heralds.get(level) if outcome is None else outcome[level]
-        label = f"p{level + 1}" + ("" if count is None else f"={count}")
-        ax.text(x + 0.1, mode - 0.3, label, ha="center", va="bottom", size=size, color=CONTROL)
+        draw_detector(ax, x, mode, f"p{level + 1}" + ("" if count is None else f"={count}"), size)
     for mode in list(starts):
         wire(mode, width)
     for x, gate in placed:
         top, bottom = min(gate.modes) - 0.25, max(gate.modes) + 0.25
-        colour, style = (CONTROL, "--") if gate.conditions else (INK, "-")
-        corners = x + 0.42 * np.array([-1, 1, 1, -1]), [top, top, bottom, bottom]
-        ax.fill(*corners, facecolor=STAGE, edgecolor=colour, linestyle=style, linewidth=size / 8)
+        draw_box(ax, (x - 0.42, x + 0.42, top, bottom), switched=bool(gate.conditions))
         for mode in set(range(min(gate.modes), max(gate.modes))) - set(gate.modes):
             ax.plot([x - 0.42, x + 0.42], [mode, mode], ":", color=INK)  # it passes by
-        ax.text(
-            x,
-            min(top + 0.75, (top + bottom) / 2),
-            _label(circuit, gate),
-            ha="center",
-            va="center",
-            size=0.8 * size,
-        )
+        y = min(top + 0.75, (top + bottom) / 2)
+        ax.text(x, y, _label(circuit, gate), ha="center", va="center", size=0.8 * size)
     ax.set(xlim=(-0.5, width + 0.2), ylim=(modes - 0.5, -0.8))
     ax.set_axis_off()
     return ax

@@ -151,13 +151,11 @@ class FormulaAngles(Angles):
         self.varying, self.use_counts = formulas.varying, formulas.use_counts
 
     def of_rows(self, features: RealArray, counts: Counts) -> RowAngles:
-        """Return the angles for (rows, features) data and one outcome."""
         encoding, offsets = self._coefficients(counts)
         signals = self._formulas.signals.values(self._variables(features, counts))
         return RowAngles(offsets, self.varying, np.ascontiguousarray(signals @ encoding))
 
     def by_features(self, features: RealArray, counts: Counts, d_angles: RealArray) -> RealArray:
-        """Return the derivative by each row's features."""
         d_signals = d_angles[:, self.varying] @ self._coefficients(counts)[0].T
         return self._formulas.signals.by_features(self._variables(features, counts), d_signals)
 

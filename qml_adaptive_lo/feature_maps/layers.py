@@ -99,7 +99,6 @@ class LayerAngles(Angles):
         self.varying, self.use_counts = np.arange(len(encoding)), bool(layers.feed_forward)
 
     def of_rows(self, features: RealArray, counts: Counts) -> RowAngles:
-        """Return the angles for (rows, features) data and one outcome."""
         if (offsets := self._offsets.get(counts)) is None:
             offsets = self._offsets[counts] = self._layers.offsets(self._weights, counts)
         return RowAngles(offsets, self.varying, features.dot(self._encoding))
@@ -109,7 +108,6 @@ class LayerAngles(Angles):
         return {}
 
     def by_features(self, features: RealArray, counts: Counts, d_angles: RealArray) -> RealArray:
-        """Return the derivative by each row's features."""
         return d_angles @ self._encoding.T
 
     def by_weights(self, features: RealArray, counts: Counts, d_angles: RealArray) -> RealArray:

@@ -97,7 +97,7 @@ class Selection:
         if noise is None and not self.is_noisy:
             return shapes
         noise = noise or Noise()
-        shown = [s for s in shapes if noise.can_report(s.outcome, ports.measured_modes)]
+        shown = [s for s in shapes if noise.can_report(s.outcome, ports)]
         return tuple(
             noise.branch_shape(shape, ports, self.largest_error) for shape in shown or shapes
         )

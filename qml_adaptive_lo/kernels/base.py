@@ -2,7 +2,7 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -205,6 +205,21 @@ def differentiated(
             return backward(derivative)
 
     return values, pull_back
+
+
+def map_gradients(
+    feature_map: FeatureMap, tables: Sequence[RealArray], slopes: Iterable[Any], **wanted: bool
+) -> Gradients:
+    """Turn derivatives by the columns of one or two tables' branches into `Gradients`.
+
+    Each of `slopes` is a table's index, a batch of its rows, and the derivatives by their columns.
+    """
+    d_tables, d_weights = list(map(np.zeros_like, tables)), np.zeros_like(feature_map.weight_values)
+    for side, batch, d_columns in slopes:
+        d_rows, part = feature_map.vjp(tables[side], batch, d_columns, **wanted)
+        d_tables[side][batch.rows] += d_rows
+        d_weights += part
+    return Gradients(d_tables[0], d_tables[1] if len(tables) == 2 else None, d_weights)
 
 
 def with_own_parts(estimator: BaseEstimator, params: dict[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from .._engine.observables.reader import Reader
 from .._engine.plan import Plan
 from .._engine.table import METHODS, chance_work
 from .._numerics import fock
-from .._runtime.limits import TooLargeError, Work, within_limits
+from .._runtime.limits import TooLargeError, Work
 from .._types import RealArray
 from ..feature_maps import FeatureMap
 from ..optics.noise import Noise
@@ -106,7 +106,7 @@ def cost_report(
         " and ".join(sorted({route.name for route in plan.routes.values()})),
         seconds,
         work.num_bytes,
-        within_limits(seconds, work.num_bytes),
+        Work(seconds, work.num_bytes).allowed,
         runs,
     )
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._checks import as_reals
 from .._dataframes import is_numbered, label_order
-from .._runtime.limits import check_limits
+from .._runtime.limits import Work
 from .._types import RealArray
 
 _ROUNDING = 1e-9  # the relative error of a count that was worked out as a rate times the runs
@@ -64,12 +64,8 @@ def aligned(table: Any, name: str, axes: tuple[Axis, ...]) -> RealArray:
 
 def whole_counts(values: RealArray, name: str) -> RealArray:
     """Return a new array of counts, with 0 for a blank, or refuse what is not a count."""
-    check_limits(
-        f"Reading {name}, of shape {values.shape},",
-        _COUNT_SECONDS * values.size,
-        _COUNT_BYTES * values.size,
-        "Pass fewer rows at a time.",
-    )
+    work = Work(_COUNT_SECONDS * values.size, _COUNT_BYTES * values.size)
+    work.check(f"Reading {name}, of shape {values.shape},", "Pass fewer rows at a time.")
     counts = values.round()
     if (wrong := abs(values - counts) > _ROUNDING * values).any():
         index = tuple(np.argwhere(wrong)[0].tolist())

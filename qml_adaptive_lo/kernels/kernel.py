@@ -24,7 +24,7 @@ from ..feature_maps import FeatureMap
 from ..feature_maps.base import checked_map
 from ..optics.noise import Noise
 from . import shots as counting
-from .base import SIDE_NAMES, PhotonicKernel, PullBack, differentiated
+from .base import SIDE_NAMES, PhotonicKernel, PullBack, differentiated, map_gradients
 from .cost import CostReport, cost_report
 from .repair import repair_psd
 from .routing import differentiable_routes, offered_routes
@@ -197,15 +197,8 @@ class AdaptiveLinearOpticsKernel(PhotonicKernel):
         plan.check(work)
 
         def backward(gram: Gram, d_values: RealArray) -> Gradients:
-            d_sides = [np.zeros_like(rows) for rows in sides]
-            d_weights = np.zeros_like(feature_map.weight_values)
-            for side, batch, d_columns in gram_vjp(gram, d_values, SIDE_NAMES):
-                d_rows, part = feature_map.vjp(
-                    sides[side], batch, d_columns, by_rows=by_rows, by_weights=by_weights
-                )
-                d_sides[side][batch.rows] += d_rows
-                d_weights += part
-            return Gradients(d_sides[0], d_sides[1] if len(sides) == 2 else None, d_weights)
+            slopes = gram_vjp(gram, d_values, SIDE_NAMES)
+            return map_gradients(feature_map, sides, slopes, by_rows=by_rows, by_weights=by_weights)
 
         def forward() -> tuple[RealArray, Callable[[RealArray], Gradients]]:
             gram = self._gram(plan, sides, noise)

@@ -140,11 +140,8 @@ class AlignmentLoss(DifferentiableLoss):
     True
     """
 
-    def _targets(self, labels: ArrayLike, count: int, name: str) -> np.ndarray:
-        return objectives.encode_labels(labels, count, name)
-
-    def _objective(self, targets: np.ndarray, matrix: RealArray) -> tuple[float, RealArray]:
-        return objectives.misalignment(targets, matrix)
+    _targets = staticmethod(objectives.encode_labels)
+    _objective = staticmethod(objectives.misalignment)
 
     def _objective_work(self, count: int) -> Work:
         return Work(costs.ALIGNMENT_ENTRY * count**2, 8.0 * count**2)
@@ -184,8 +181,7 @@ class SVMLoss(DifferentiableLoss):
         super().__init__(batch_size=batch_size, seed=seed)
         self.C = as_positive(C, "C")
 
-    def _targets(self, labels: ArrayLike, count: int, name: str) -> np.ndarray:
-        return objectives.class_targets(labels, count, name)
+    _targets = staticmethod(objectives.class_targets)
 
     def _objective(self, targets: np.ndarray, matrix: RealArray) -> tuple[float, RealArray]:
         return objectives.svm_dual(targets, matrix, self.C)
@@ -233,11 +229,8 @@ class MarginalLikelihoodLoss(DifferentiableLoss):
         super().__init__(batch_size=batch_size, seed=seed)
         self.prior = None if prior is None else as_positive(prior, "prior")
 
-    def _targets(self, labels: ArrayLike, count: int, name: str) -> np.ndarray:
-        return objectives.real_targets(labels, count, name)
-
-    def _objective(self, targets: np.ndarray, matrix: RealArray) -> tuple[float, RealArray]:
-        return objectives.negative_log_likelihood(targets, matrix)
+    _targets = staticmethod(objectives.real_targets)
+    _objective = staticmethod(objectives.negative_log_likelihood)
 
     def _objective_work(self, count: int) -> Work:
         return eigenproblem(count)
@@ -276,8 +269,7 @@ class ClassLikelihoodLoss(MarginalLikelihoodLoss):
     True
     """
 
-    def _targets(self, labels: ArrayLike, count: int, name: str) -> np.ndarray:
-        return objectives.class_targets(labels, count, name)
+    _targets = staticmethod(objectives.class_targets)
 
     def _score(self, kernel: PhotonicKernel, training: Any, held_out: Any) -> float:
         return _svm_accuracy(1.0, kernel, training, held_out)

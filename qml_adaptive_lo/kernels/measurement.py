@@ -1,5 +1,6 @@
 """From rows of data to features: the feature map, then a `Reader`, then any shots."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -13,14 +14,15 @@ from .._engine.observables import observables
 from .._engine.observables import shots as counting
 from .._engine.observables.matrices import DensityMatrix, Hermitian, OneBody
 from .._engine.observables.observables import Observable, Probabilities
-from .._engine.observables.reader import Reader
+from .._engine.observables.reader import Reader, Reading
 from .._engine.prepare import content
 from .._runtime.limits import Work
 from .._runtime.memo import row_cache
 from .._seeds import Seed
-from .._types import ComplexArray, Counts, Gradients, RealArray
+from .._types import Counts, Gradients, RealArray
 from ..feature_maps import FeatureMap
 from ..optics.noise import Noise
+from .base import map_gradients
 from .blocks import Blocks
 
 OBSERVABLES = (
@@ -160,33 +162,25 @@ class Measurement:
         return counting.frequencies(chances, rows, self.shots, seed)
 
     def vjp(
-        self, rows: RealArray, name: str, *, by_rows: bool, by_weights: bool
+        self, rows: RealArray, name: str, **wanted: bool
     ) -> tuple[RealArray, Callable[[RealArray], Gradients]]:
         """Return the exact features, and a function from derivatives by them to `Gradients`."""
+
+        def pull(reading: Reading, some: RealArray, d_values: RealArray) -> Gradients:
+            slopes = zip(itertools.repeat(0), reading.batches, reading.vjp(d_values))
+            return map_gradients(self.feature_map, [some], slopes, **wanted)
+
+        def pull_blocks(d_values: RealArray) -> Gradients:
+            def again(part: slice, batches: list[Batch], label: str) -> Gradients:
+                return pull(self._reader.read(batches, label, True), rows[part], d_values[part])
+
+            d_rows, _, d_weights = zip(*self._blocks.for_each(again, rows, name), strict=True)
+            return Gradients(np.concatenate(d_rows), None, np.add.reduce(d_weights))
+
         if self._blocks.needed:
-            pull = partial(self._pull_blocks, rows, name, by_rows, by_weights)
-            return self._blocks.values(rows, name, self._settings), pull
-        batches = self.feature_map.branches(rows, name, self.noise)
-        reading = self._reader.read(batches, name, backward=True)
-
-        def pull_back(d_values: RealArray) -> Gradients:
-            d_columns = reading.vjp(d_values)
-            return map_gradients(self.feature_map, rows, batches, d_columns, by_rows, by_weights)
-
-        return reading.values, pull_back
-
-    def _pull_blocks(
-        self, rows: RealArray, name: str, by_rows: bool, by_weights: bool, d_values: RealArray
-    ) -> Gradients:
-        """Build and read each block of rows again, and differentiate it."""
-
-        def pull(part: slice, batches: list[Batch], label: str) -> Gradients:
-            d_columns = self._reader.read(batches, label, backward=True).vjp(d_values[part])
-            wanted = by_rows, by_weights
-            return map_gradients(self.feature_map, rows[part], batches, d_columns, *wanted)
-
-        d_rows, _, d_weights = zip(*self._blocks.for_each(pull, rows, name), strict=True)
-        return Gradients(np.concatenate(d_rows), None, np.add.reduce(d_weights))
+            return self._blocks.values(rows, name, self._settings), pull_blocks
+        reading = self._reader.read(self.feature_map.branches(rows, name, self.noise), name, True)
+        return reading.values, partial(pull, reading, rows)
 
     def _exact(self, rows: RealArray, name: str) -> RealArray:
         """Read the features. Costly ones are cached, since a model asks for its rows again."""
@@ -210,24 +204,6 @@ def check_differentiable(shots: int | None) -> None:
             f"Gradients need shots=None; got shots={shots}. Train on exact values and then set "
             "shots, or train with an optimiser that needs no gradient, such as Qiskit's SPSA."
         )
-
-
-def map_gradients(
-    feature_map: FeatureMap,
-    rows: RealArray,
-    batches: Sequence[Batch],
-    d_columns: Sequence[Sequence[ComplexArray]],
-    by_rows: bool,
-    by_weights: bool,
-) -> Gradients:
-    """Turn derivatives by the columns of all of a table's batches into `Gradients`."""
-    d_rows, d_weights = np.zeros_like(rows), np.zeros_like(feature_map.weight_values)
-    for batch, d_batch in zip(batches, d_columns, strict=True):
-        d_rows[batch.rows], part = feature_map.vjp(
-            rows, batch, d_batch, by_rows=by_rows, by_weights=by_weights
-        )
-        d_weights += part
-    return Gradients(d_rows, None, d_weights)
 
 
 def keep_of(shapes: Shapes) -> Keep | None:

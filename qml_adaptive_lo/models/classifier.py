@@ -9,7 +9,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
-from .._checks import as_flag, as_integer, as_labels, as_n_jobs, as_reals, as_shots, as_vector
+from .._checks import as_flag, as_integer, as_labels, as_n_jobs, as_shots, as_vector, finite_number
 from .._dataframes import check_same_rows
 from .._engine.observables.shots import draw_work, frequencies
 from .._runtime.tasks import job
@@ -170,7 +170,10 @@ class AdaptiveLinearOpticsClassifier(ClassifierMixin, PhotonicEstimator):
         trains = self.feature_map is None
         if self.train_feature_map is not None:
             trains = as_flag(self.train_feature_map, "train_feature_map")
-        decay = _as_decay(self.weight_decay)
+        if (decay := finite_number(self.weight_decay)) is None or decay < 0:
+            raise ValueError(
+                f"weight_decay must be a number, 0 or more; got {self.weight_decay!r}."
+            )
         feed_forward = as_flag(self.feed_forward, "feed_forward")
         if not feed_forward and (self.feature_map is not None or not trains):
             raise ValueError(
@@ -213,13 +216,6 @@ class AdaptiveLinearOpticsClassifier(ClassifierMixin, PhotonicEstimator):
         self.weights_, model.feature_map = loss_function.split(point)
         self.model_, self.feature_map_ = model, model.feature_map
         self.n_iter_ = len(self.loss_curve_)
-
-
-def _as_decay(value: Any) -> float:
-    decay = as_reals(value, "weight_decay")
-    if np.ndim(value) or decay < 0:
-        raise ValueError(f"weight_decay must be one number, 0 or more; got {value!r}.")
-    return decay.item()
 
 
 def _as_weights(values: Any, count: int) -> RealArray:

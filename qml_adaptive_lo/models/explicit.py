@@ -1,6 +1,7 @@
 """The explicit method's model: a trainable mesh after the feature map, then bins (Eq. 23 to 25)."""
 
 from collections.abc import Callable, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +15,10 @@ from .._engine.shapes import BranchShape
 from .._engine.table import METHODS
 from .._runtime.limits import Work, saturate
 from .._runtime.tasks import checkpoint, row_slices, run_tasks
-from .._types import ComplexArray, Counts, RealArray
+from .._types import ComplexArray, Counts, Gradients, RealArray
 from ..feature_maps import FeatureMap
 from ..feature_maps.linear import LinearFeatureMap
+from ..kernels.base import map_gradients
 from ..optics.components import check_mesh_size, mesh_gradient, mesh_rows
 
 Binning = Callable[[Counts], int]
@@ -162,6 +164,12 @@ class ModelPass(NamedTuple):
                 light = branches.columns[:, -modes:].conj()
                 total += np.tensordot(d_light[:, -modes:], light, axes=([0, 2], [0, 2]))
         return mesh_gradient(self.shifters, np.eye(modes, dtype=np.complex128), total)
+
+    def map_gradients(
+        self, feature_map: FeatureMap, rows: RealArray, d_columns: Any, **wanted: bool
+    ) -> Gradients:
+        """Turn the result of `vjp` into derivatives by the rows and by the map's weights."""
+        return map_gradients(feature_map, [rows], zip(repeat(0), self.batches, d_columns), **wanted)
 
     def add_row_gradients(
         self, d_columns: Sequence[Sequence[ComplexArray]], out: RealArray

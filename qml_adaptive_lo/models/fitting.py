@@ -16,7 +16,6 @@ from .._runtime.tasks import counted
 from .._types import IntArray, RealArray
 from ..feature_maps import FeatureMap
 from ..feature_maps.linear import LinearFeatureMap
-from ..kernels.measurement import map_gradients
 from ..optics.noise import Noise
 from .explicit import ExplicitModel, ModelPass
 
@@ -105,7 +104,7 @@ class TrainingLoss:
         d_columns = found.vjp(self.model.gain * d_scores)
         parts = [found.angle_gradient(d_columns), d_scores.sum(axis=0)]
         if len(point) > len(weights):
-            by_map = map_gradients(feature_map, self.rows, found.batches, d_columns, False, True)
+            by_map = found.map_gradients(feature_map, self.rows, d_columns, by_rows=False)
             parts.append(by_map.weights[self.trained])
         return self._penalised(point, float(losses.sum()), np.concatenate(parts))
 

@@ -15,7 +15,6 @@ from .._runtime.tasks import job
 from .._types import RealArray
 from ..feature_maps import FeatureMap
 from ..feature_maps.base import checked_map
-from ..kernels.measurement import map_gradients
 from ..optics.noise import Noise
 from .explicit import Binning, ExplicitModel, ModelPass, row_gradient_seconds
 
@@ -96,8 +95,8 @@ class AdaptiveLinearOpticsNetwork(Versioned, NeuralNetwork):
                 found.add_row_gradients(d_columns, d_weights[:, output, :-classes])
                 d_weights[:, output, -classes:] = d_scores
                 if self.input_gradients:
-                    d_inputs[:, output] = map_gradients(
-                        model.feature_map, input_data, found.batches, d_columns, True, False
+                    d_inputs[:, output] = found.map_gradients(
+                        model.feature_map, input_data, d_columns, by_weights=False
                     ).x
                 for derivatives in (d_inputs, d_weights):  # the outputs sum to 1
                     derivatives[:, -1] -= derivatives[:, output]

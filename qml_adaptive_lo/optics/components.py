@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._checks import as_counts, as_integer, as_reals, as_vector
-from .._runtime.limits import check_limits
+from .._runtime.limits import Work
 from .._types import ComplexArray, RealArray
 
 _COUPLER = np.array([[1, 1j], [1j, 1]]) / np.sqrt(2)
@@ -87,7 +87,7 @@ def mesh(angles: ArrayLike, num_modes: int) -> ComplexArray:
 
 def check_mesh_size(num_modes: int) -> None:
     """Refuse a mesh whose `mesh_rows` and `mesh_gradient` would not fit in memory."""
-    check_limits(f"A mesh on {num_modes} modes", 0.0, 32.0 * num_modes**3, "Use fewer modes.")
+    Work(0.0, 32.0 * num_modes**3).check(f"A mesh on {num_modes} modes", "Use fewer modes.")
 
 
 def mesh_rows(angles: RealArray, num_modes: int) -> tuple[ComplexArray, ComplexArray]:
@@ -138,7 +138,7 @@ def _embed(block: Any, modes: Sequence[int], num_modes: int) -> ComplexArray:
             f"This part acts on {size} different modes below num_modes={num_modes}; got {modes}. "
             "Change the modes, or raise num_modes."
         )
-    check_limits(f"A unitary on {num_modes} modes", 0.0, 16.0 * num_modes**2, "Use fewer modes.")
+    Work(0.0, 16.0 * num_modes**2).check(f"A unitary on {num_modes} modes", "Use fewer modes.")
     unitary = np.eye(num_modes, dtype=np.complex128)
     unitary[np.array(modes)[:, None], modes] = block
     return unitary

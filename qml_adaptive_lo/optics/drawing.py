@@ -1,5 +1,6 @@
 """Draw an adaptive interferometer in the manner of the paper's Fig. 1."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -34,11 +35,30 @@ def input_photons(ports: Ports) -> list[int | str]:
     return ["ψ" if mode in ports.terms.occupied else 0 for mode in range(ports.terms.num_modes)]
 
 
+def draw_wire(ax: "Axes", y: int, ends: Sequence[float], photons: str | None, size: float) -> None:
+    """Draw a mode. Unless `photons` is None, it starts with a dot that has this label."""
+    ax.plot(ends, [y, y], color=INK, linewidth=size / 9, zorder=0)
+    if photons is not None:
+        ax.plot(ends[0], y, "o", color=LIGHT, markersize=(1.2 + 0.3 * len(photons)) * size)
+        ax.text(ends[0], y, photons, ha="center", va="center_baseline", size=0.9 * size, color="w")
+
+
+def draw_detector(ax: "Axes", x: float, y: int, label: str, size: float) -> None:
+    """Draw a half disc, with its count above it."""
+    arc = np.linspace(-np.pi / 2, np.pi / 2, 24)
+    ax.fill(x + 0.29 * np.cos(arc), y + 0.28 * np.sin(arc), color=INK)
+    ax.text(x + 0.1, y - 0.34, label, ha="center", va="bottom", size=size, color=CONTROL)
+
+
+def draw_box(ax: "Axes", sides: tuple[float, ...], switched: bool = False) -> None:
+    """Draw a stage or gate by its left, right, top and bottom. It is dashed if `switched`."""
+    (left, right, top, bottom), (edge, style) = sides, (CONTROL, "--") if switched else (INK, "-")
+    corners = [left, right, right, left], [top, top, bottom, bottom]
+    ax.fill(*corners, facecolor=STAGE, edgecolor=edge, linestyle=style, linewidth=0.8)
+
+
 def draw(
-    circuit: StagedCircuit,
-    ax: "Axes | None",
-    data: str = "",
-    outcome: Counts | None = None,
+    circuit: StagedCircuit, ax: "Axes | None", data: str = "", outcome: Counts | None = None
 ) -> "Axes":
     """Draw photons, stages, detectors and feed-forward. `data` is an argument of every stage."""
     ports, measured = circuit.ports, circuit.num_measurements
@@ -53,32 +73,19 @@ def draw(
         start = _PITCH * refills[row] + 3.0 if row in refills else 0.0
         photons = circuit.injected[refills[row]] if row in refills else entering[mode]
         end = _PITCH * row + 2.7 if row < measured else right
-        ax.plot([start, end], [row, row], color=INK, linewidth=size / 10, zorder=0)
-        ax.text(
-            start - (0.2 if start else 0.45),
-            row,
-            str(mode),
-            ha="right",
-            va="center",
-            size=0.8 * size,
-            color="grey",
-        )
-        if photons:
-            ax.plot(start, row, "o", color=LIGHT, markersize=1.2 * size)
-            label = "p" if callable(photons) else str(photons) if photons != 1 else ""
-            ax.text(
-                start, row, label, ha="center", va="center_baseline", size=0.8 * size, color="w"
-            )
+        label = "p" if callable(photons) else str(photons) if photons != 1 else ""
+        draw_wire(ax, row, (start, end), label if photons else None, size)
+        x = start - (0.2 if start else 0.45)
+        ax.text(x, row, str(mode), ha="right", va="center", size=0.8 * size, color="grey")
         if row < measured:
-            _detector(ax, end, row)
             count = f"$p_{{{row + 1}}}" + ("$" if outcome is None else f"={outcome[row]}$")
-            ax.text(
-                end + 0.1, row - 0.36, count, ha="center", va="bottom", size=size, color=CONTROL
-            )
+            draw_detector(ax, end, row, count, size)
     adaptive = [j for j, stage in enumerate(circuit.stages[:modes]) if j and callable(stage)]
     for level, stage in enumerate(circuit.stages[:modes]):
         if stage is not None:
-            _stage(ax, level, modes, _label(level, data, level in adaptive), size)
+            x, label = _PITCH * level + 1.375, _label(level, data, level in adaptive)
+            draw_box(ax, (x - 0.925, x + 0.925, level - 0.35, modes - 0.65))
+            ax.text(x, (level + modes - 1) / 2, label, ha="center", va="center", size=1.1 * size)
     for row in range(max(adaptive, default=0)):
         _feed_forward(ax, row, [level for level in adaptive if level > row])
     ax.set(xlim=(-0.9, right + 0.4), ylim=(modes - 0.4, -1.1))
@@ -90,18 +97,6 @@ def _label(level: int, data: str, adaptive: bool) -> str:
     counts = ["p_1", "p_1, p_2", f"p_1..p_{{{level}}}"][min(level, 3) - 1] if adaptive else ""
     arguments = ", ".join(filter(None, [data, counts]))
     return f"$U_{{{level}}}" + (f"({arguments})$" if arguments else "$")
-
-
-def _stage(ax: "Axes", level: int, modes: int, label: str, size: float) -> None:
-    left, top, bottom = _PITCH * level + 0.45, level - 0.35, modes - 0.65
-    corners = [left, left + 1.85, left + 1.85, left], [top, top, bottom, bottom]
-    ax.fill(*corners, facecolor=STAGE, edgecolor=INK, linewidth=1)
-    ax.text(left + 0.925, (top + bottom) / 2, label, ha="center", va="center", size=1.1 * size)
-
-
-def _detector(ax: "Axes", x: float, row: int) -> None:
-    angles = np.linspace(-np.pi / 2, np.pi / 2, 24)
-    ax.fill(x + 0.28 * np.cos(angles), row + 0.3 * np.sin(angles), color=INK)
 
 
 def _feed_forward(ax: "Axes", row: int, levels: list[int]) -> None:

@@ -23,7 +23,7 @@ from .._engine.marginals import Marginals
 from .._engine.routes import Estimate
 from .._numerics.gurvits import AmplitudeDraws, draw_seconds
 from .._numerics.sign_blocks import TRANSFORM
-from .._runtime.limits import Work, check_limits
+from .._runtime.limits import Work
 from .._runtime.tasks import checkpoint, job, run_tasks
 from .._types import ComplexArray, Counts, RealArray
 from .stages import StagedCircuit
@@ -128,7 +128,7 @@ def estimate_amplitude(
         if enough(modulus, radius):
             break
         needed = draws_needed(variance, draws.bound, delta, partial(enough, modulus))
-        check_limits(f"An estimate from {needed:.2g} draws", needed * draws.seconds, 0.0, remedy)
+        Work(needed * draws.seconds, 0.0).check(f"An estimate from {needed:.2g} draws", remedy)
     return Amplitude(modulus, error, radius)
 
 
@@ -160,7 +160,7 @@ def estimate_by_blocks(
             return Amplitude(modulus, max(error, _ROUNDING), radius)
         wanted = tolerance(max(modulus, radius))
         needed = block_draws_needed(variance * size, blocks.bound, risk, wanted)
-        check_limits(f"An estimate from {needed:.2g} draws", needed * blocks.seconds, 0.0, remedy)
+        Work(needed * blocks.seconds, 0.0).check(f"An estimate from {needed:.2g} draws", remedy)
         draws = min(_SPARE_DRAWS * max(needed, count * size), _MOST_GROWTH * count * size)
         longest = min(draws / FEWEST_BLOCKS, blocks.longest, per_call)
         if longest >= 4 * size:  # at most a quarter of the next round's draws are thrown away

@@ -13,7 +13,7 @@ from .._checks import as_integer
 from .._engine.device import Device, PhaseErrors
 from .._engine.noise.route import NoisyRoute
 from .._engine.ports import Ports
-from .._engine.shapes import BranchShape, LossyShape
+from .._engine.shapes import BranchShape
 from .._runtime.saving import Versioned
 from . import noise_checks as checks
 from .detectors import as_detector, counter_for, perceval_detector
@@ -175,10 +175,10 @@ class Noise(Versioned):
         sources = self.indistinguishability, self.overlaps, self.brightness, self.g2
         return Device(*sources, uniform, self.efficiency, counter)
 
-    def can_report(self, counts: Sequence[int], modes: Sequence[int]) -> bool:
-        """Say whether the detectors of these modes can show these counts."""
-        self._check_lengths(max(modes, default=-1) + 1, at_least=True)
-        return self.device.can_report(counts, modes)
+    def can_report(self, outcome: Sequence[int], ports: Ports) -> bool:
+        """Say whether a circuit's detectors can show this outcome."""
+        self._check_lengths(len(ports.input_state))
+        return self.device.can_report(outcome, ports.measured_modes)
 
     def phases(self, largest_error: float | None) -> PhaseErrors | None:
         """Return the phase errors of a circuit, given its shifters' largest ``max_error``.
@@ -206,7 +206,7 @@ class Noise(Versioned):
     ) -> BranchShape:
         """Check the settings against a circuit, and return the shape of its branches under them.
 
-        Settings that differ by stage or mode need the whole lossy matrix: a `LossyShape`.
+        Settings that differ by stage or mode need the whole lossy matrix.
         """
         modes, photons = len(ports.input_state), shape.num_photons
         phases = self.phases(largest_error)
@@ -237,27 +237,22 @@ class Noise(Versioned):
         if self.input_transmittance == 1 and not ports.lossy and not any(uneven):
             return replace(shape, device=device, phases=phases)
         entering = np.broadcast_to(self.input_transmittance, modes)[list(ports.input_modes)]
-        return LossyShape(
-            shape.input_state,
-            shape.outcome,
-            device.on_modes(ports.input_modes),
-            shape.keep,
-            ports.row_modes,
-            checks.transmittance_table(self.transmittance, ports),
-            tuple(entering.tolist()) if (entering < 1).any() else (),
-            terms=shape.terms,
+        return replace(
+            shape,
+            device=device.on_modes(ports.input_modes),
             phases=phases,
+            transmittance=checks.transmittance_table(self.transmittance, ports),
+            row_modes=ports.row_modes,
+            input_transmittance=tuple(entering.tolist()) if (entering < 1).any() else (),
         )
 
-    def _check_lengths(self, modes: int, at_least: bool = False) -> None:
+    def _check_lengths(self, modes: int) -> None:
+        """Refuse settings by mode that do not have an entry for each."""
         for name in _BY_MODE:
-            value = getattr(self, name)
-            if isinstance(value, tuple) and (
-                len(value) < modes if at_least else len(value) != modes
-            ):
+            if isinstance(value := getattr(self, name), tuple) and len(value) != modes:
                 raise ValueError(
-                    f"{name} has {len(value)} entries, but the circuit has {modes} modes"
-                    f"{' or more' * at_least}. Give one for each mode, or a single value for all."
+                    f"{name} has {len(value)} entries, but the circuit has {modes} modes. Give one "
+                    "for each mode, or a single value for all."
                 )
 
     def check_sources(self, photons: int, user: str) -> None:

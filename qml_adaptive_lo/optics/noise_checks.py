@@ -3,12 +3,11 @@
 import math
 import reprlib
 from collections.abc import Mapping, Set
-from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._checks import as_integer
+from .._checks import as_integer, finite_number
 from .._dataframes import by_number, check_same_rows
 from .._engine.ports import Ports
 from .._types import Counts
@@ -35,9 +34,7 @@ def in_order(settings: dict[str, Any]) -> dict[str, Any]:
 
 def as_rate(value: Any, name: str, excluded: int | None = None) -> float:
     """Return a number from 0 to 1. One of the two ends may be `excluded`."""
-    number = value.item() if getattr(value, "ndim", None) == 0 else value
-    is_number = isinstance(number, Real) and not isinstance(number, bool)
-    if not is_number or not 0 <= number <= 1 or number == excluded:
+    if (number := finite_number(value)) is None or not 0 <= number <= 1 or number == excluded:
         bounds = {None: "from 0 to 1", 0: "above 0 and at most 1", 1: "at least 0 and below 1"}
         raise ValueError(
             f"{name} must be a number {bounds[excluded]}; got {reprlib.repr(value)}. "
@@ -55,8 +52,7 @@ def as_rates(value: Any, name: str, excluded: int | None = None) -> Rates:
 
 def as_radians(value: Any, name: str, most: float = math.pi) -> float:
     """Return an angle from 0 to `most`."""
-    number = value.item() if getattr(value, "ndim", None) == 0 else value
-    if not isinstance(number, Real) or isinstance(number, bool) or not 0 <= float(number) <= most:
+    if (number := finite_number(value)) is None or not 0 <= number <= most:
         raise ValueError(
             f"{name} must be one number from 0 to {most:.4f}; got {reprlib.repr(value)}. Give it "
             "in radians."

@@ -80,7 +80,7 @@ def test_at_eight_modes_it_is_chosen_priced_and_equal_to_the_series(count):
     for found, expected in zip(*results, strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-9 * abs(expected).max(), rtol=0)
     pattern, blocks = circuit.pattern, circuit.expansion[0].blocks
-    products, _ = expansion_size(tuple(pattern.groups.values()), pattern.counts, False)
+    products, _ = expansion_size(tuple(pattern.bunches.values()), pattern.counts, False)
     assert circuit.expansion_work and 0.5 < (blocks[:, 4] - blocks[:, 3]).sum() / products < 2
 
 

@@ -12,15 +12,16 @@ import numpy as np
 
 from ... import _costs as costs
 from ..._numerics import fock
-from ..._numerics.arrivals import Photons
+from ..._numerics.arrivals import InputPhotons
 from ..._numerics.responses import ReportBlock, Reports, response_table
 from ..._runtime.limits import TooLargeError, Work, saturate
 from ..._runtime.memo import row_cache
 from ..._types import Counts, IntArray, RealArray
 from ..keep import Groups, Keep, Unbunched
+from ..noise.readout import detectors_of
 from ..ports import Ports
 from ..runs import Runs
-from ..shapes import BranchShape, LossyShape
+from ..shapes import BranchShape
 from ..states import MOST_PHOTONS
 
 _BLOCK_ENTRIES = 2**18  # outcomes are taken together up to about this many coefficients
@@ -52,24 +53,21 @@ class OutcomeGroup:
         min_counts: int,
         keep: Keep | None,
     ) -> None:
-        device, rows, count = shape.device, list(ports.row_modes), shape.num_photons
+        device, count, detectors = shape.device, shape.num_photons, detectors_of(shape)
         emission = device.emissions(shape.photon_modes)
-        efficiency = device.efficiencies(shape.num_modes)[rows]
+        efficiency, counters = detectors.efficiency, detectors.counters
         if (survival := _survival(shape, ports)) is not None:
             shape, efficiency = BranchShape(shape.input_state, ()), efficiency * survival
         if count and not emission[:, 2].any() and (emission == emission[0]).all():
             emission, efficiency = np.tile([0.0, 1.0, 0.0], (count, 1)), efficiency * emission[0, 1]
-        if device.overlaps is not None and len(device.overlaps) < count:
-            raise ValueError(
-                f"overlaps has {len(device.overlaps)} rows, but {count} photons can enter the "
-                "circuit. Give a row and a column for each, and for the injected ones last."
-            )
         rank = np.argsort(shape.photon_modes, kind="stable").argsort()  # `overlaps` goes by mode
         self.shape, most = shape, count + int(np.count_nonzero(emission[:, 2]))
-        self.photons = Photons(shape.photon_modes, emission, device.gram(count)[np.ix_(rank, rank)])
+        self.photons = InputPhotons(
+            shape.photon_modes, emission, device.gram(count)[np.ix_(rank, rank)]
+        )
 
-        table = response_table(efficiency, [device.response(mode, most) for mode in rows])
-        counting = not device.caps(shape.num_modes).any()
+        table = response_table(efficiency, [counter.response(most) for counter in counters])
+        counting = not any(counter.cap for counter in counters)
         if counting and survival is not None and (efficiency == 1).all():
             min_counts = max(min_counts, int((emission[:, 0] == 0).sum()))
         if isinstance(keep, Unbunched):
@@ -89,7 +87,7 @@ class OutcomeGroup:
         terms, entries = reports.coefficients(listed)
         self.terms = float(terms.sum())
         # The stages' matrices, one for each outcome, count too.
-        chunk = (entries + len(rows) ** 2).cumsum() // _BLOCK_ENTRIES
+        chunk = (entries + shape.num_modes**2).cumsum() // _BLOCK_ENTRIES
         starts = np.flatnonzero(np.diff(chunk, prepend=-1))
         self.chunks: list[IntArray] = np.split(listed, starts)[1:]
         self.entries = np.add.reduceat(entries, starts) if len(starts) else entries
@@ -187,7 +185,7 @@ def _only_group(
 def _survival(shape: BranchShape, ports: Ports) -> RealArray | None:
     """Return the share of the light that reaches each row, if all loss commutes to the end."""
     survival = np.ones(shape.num_modes)
-    if not isinstance(shape, LossyShape):
+    if shape.transmittance is None:
         return survival
     if ports.lossy:
         return None

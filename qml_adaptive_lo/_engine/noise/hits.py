@@ -20,7 +20,7 @@ from ..._runtime.limits import Work
 from ..._types import ComplexArray, RealArray
 from ..branches import Branches
 from ..device import Device
-from ..shapes import BranchShape, LossyShape
+from ..shapes import BranchShape
 from .patterns import Pattern
 from .readout import detectors_of
 
@@ -124,7 +124,7 @@ class HitCircuit:
     @property
     def lossy(self) -> bool:
         """Whether the modes differ in their loss or their detectors."""
-        return isinstance(self.forward, LossyShape)
+        return self.forward.transmittance is not None
 
     @property
     def coherent(self) -> bool:
@@ -152,23 +152,23 @@ class HitCircuit:
     def series(self) -> tuple[Series, Factors]:
         """The series for the chance of a hit, divided by `efficiency`."""
         series = self._kept_series if self.work.num_bytes < _KEPT_BYTES else self.pattern.series()
-        return series, self._hit_wiring
+        return series, self._hit_factors
 
     @cached_property
     def expansion(self) -> tuple[Expansion, Factors]:
-        """The expansion for the same number. Its factors keep one column for each group."""
-        pattern, wiring, n = self.pattern, self._hit_wiring, self.forward.num_photons
+        """The expansion for the same number. Its factors keep one column for each bunch."""
+        pattern, picks, n = self.pattern, self._hit_factors, self.forward.num_photons
         reaches = np.ones((len(pattern.sources), len(pattern.counts)), dtype=bool)
         reaches[n:, : pattern.heralds] = False  # injected photons never pass the heralds
-        photons = wiring.photons[:, [j for j in pattern.groups if j < n]]
-        injected = wiring.injected[:, [j - n for j in pattern.groups if j >= n]]
-        return pattern.expansion(reaches), replace(wiring, photons=photons, injected=injected)
+        photons = picks.photons[:, [j for j in pattern.bunches if j < n]]
+        injected = picks.injected[:, [j - n for j in pattern.bunches if j >= n]]
+        return pattern.expansion(reaches), replace(picks, photons=photons, injected=injected)
 
     @cached_property
     def expansion_work(self) -> Work | None:
         """The work of `expansion` for one pair, or None if the series is the better way."""
         pattern, inner_size = self.pattern, self.forward.num_modes + self.pattern.heralds
-        if not 0 < sum(sizes := tuple(pattern.groups.values())) <= _MOST_PHOTONS:
+        if not 0 < sum(sizes := tuple(pattern.bunches.values())) <= _MOST_PHOTONS:
             return None
         products, numbers = expansion_size(sizes, pattern.counts, pattern.homogeneous)
         clicks = sum(
@@ -184,10 +184,15 @@ class HitCircuit:
     @cached_property
     def arrival(self) -> tuple[Series, Factors]:
         """For a `lossy` circuit, the sum for the chance that a run has enough counts to be kept."""
-        return self.pattern.arrival_series(), self._wiring(np.diag(np.sqrt(self._efficiencies)))
+        return self.pattern.arrival_series(), self._factors(np.diag(np.sqrt(self._efficiencies)))
 
-    def scales(self, branches: Branches) -> tuple[RealArray, RealArray]:
-        """Return a divisor for each row of the columns, and the factor that restores the hit rate.
+    @cached_property
+    def attenuation(self) -> float:
+        """The factor by which a `coherent` circuit's hits are rarer than ideal ones."""
+        return self.efficiency * self.pattern.resolution * self.pattern.emissions[:, 1].prod()
+
+    def scaled(self, branches: Branches) -> tuple[ComplexArray, RealArray, RealArray]:
+        """Return the columns over a divisor for each row, those, and the hit rate's lost factor.
 
         In a homogeneous pattern, a fixed number of photons crosses each measured row, and the other
         rows together. Bringing those to unit size keeps weak couplings from costing digits.
@@ -200,7 +205,9 @@ class HitCircuit:
             squares[:, k:] = squares[:, k:].sum(axis=1, keepdims=True) / max(1, shape.num_photons)
             squares = np.maximum(squares, _UNDERFLOW)
         factors = (squares[:, :k] ** np.array(shape.outcome)).prod(axis=1)
-        return np.sqrt(squares)[:, :, None], factors * squares[:, -1] ** shape.num_remaining
+        factors *= squares[:, -1] ** shape.num_remaining
+        divisors = np.sqrt(squares)[:, :, None]
+        return branches.columns / divisors, divisors, factors
 
     @property
     def _efficiencies(self) -> RealArray:
@@ -212,11 +219,11 @@ class HitCircuit:
         return self.pattern.series()
 
     @cached_property
-    def _hit_wiring(self) -> Factors:
+    def _hit_factors(self) -> Factors:
         roots = np.sqrt(self._efficiencies) ** (0 if self.pattern.homogeneous else 1)
-        return self._wiring(np.diag(roots)[:, self.pattern.rows])
+        return self._factors(np.diag(roots)[:, self.pattern.rows])
 
-    def _wiring(self, detectors: RealArray) -> Factors:
+    def _factors(self, detectors: RealArray) -> Factors:
         """Return the factors for a (k + m, rows) matrix, which picks and weighs the rows of W."""
         k, inputs = self.forward.num_measurements, self.backward.inputs
         ports = np.zeros((len(inputs), detectors.shape[1]))

@@ -12,9 +12,9 @@ import numpy as np
 
 from ..._numerics.contours import Contour, circle, combine
 from ..._numerics.counters import Counter
-from ..._numerics.expansion import Expansion, Groups, expand
+from ..._numerics.expansion import Bunches, Expansion, expand
 from ..._numerics.generating import Series, series_seconds
-from ..._numerics.permanents import permanents
+from ..._numerics.pairs import permanent_moduli
 from ..._runtime.limits import Work, saturate
 from ..._types import ComplexArray, Counts, RealArray
 from ..device import Device
@@ -121,24 +121,25 @@ class Pattern:
         return self._series(z[:, self.rows], factor * nodes[:, -1])
 
     @cached_property
-    def groups(self) -> dict[int, int]:
-        """The first photon of each group that can be exchanged, and the size of that group."""
+    def bunches(self) -> dict[int, int]:
+        """For each set of photons that can be exchanged: its first photon, and its size."""
         if self.device.overlaps is not None:
             return dict.fromkeys(range(len(self.sources)), 1)
         return {self.sources.index(mode): self.sources.count(mode) for mode in self.sources}
 
     def expansion(self, reaches: np.ndarray) -> Expansion:
-        """Return the products for the pattern's chance, for W with a column for each of `groups`.
+        """Return the products for the pattern's chance, for W with a column for each of `bunches`.
 
         The (photons, detectors) mask `reaches` is False where W is 0 in every circuit.
         """
         gram, same_mode, norm = self._overlaps
-        first, sizes = list(self.groups), tuple(self.groups.values())
+        first, sizes = list(self.bunches), tuple(self.bunches.values())
         gram, same_mode = gram[np.ix_(first, first)], same_mode[np.ix_(first, first)]
         base, emissions = (1 - (self.share or 0.0)) * same_mode, self.emissions[first]
         overlap, vacuum = math.sqrt(self.device.indistinguishability), emissions[:, :1] * same_mode
-        groups = Groups(sizes, overlap, gram, base, vacuum, emissions, reaches[first][:, self.rows])
-        return expand(groups, *self._of(self.rows), self.share is None, self._silence / norm)
+        seen = reaches[first][:, self.rows]
+        bunches = Bunches(sizes, overlap, gram, base, vacuum, emissions, seen)
+        return expand(bunches, *self._of(self.rows), self.share is None, self._silence / norm)
 
     def rounding(
         self, series: Series, circuits: ComplexArray, largest: ComplexArray | None = None
@@ -205,7 +206,7 @@ class Pattern:
         gram = self.device.gram(len(sources))[np.ix_(rank, rank)]
         same_mode = gram * (sources[:, None] == sources)
         bunched = len(set(self.sources)) < len(sources)
-        return gram, same_mode, permanents(same_mode[None])[0].real if bunched else 1.0
+        return gram, same_mode, permanent_moduli(same_mode[None])[0] if bunched else 1.0
 
     def _mean_reach(self, group: list[int]) -> float:
         logs = [math.log(max(self.reach[i], _LEAST_REACH)) for i in group]

@@ -18,7 +18,7 @@ from ..._runtime.limits import Work, saturate
 from ..._types import ComplexArray, Counts, IntArray, RealArray
 from ..branches import Branches
 from ..methods import Method, Values, whole_lanes
-from ..shapes import BranchShape, LossyShape
+from ..shapes import BranchShape
 from .patterns import Pattern
 
 _Group: TypeAlias = tuple[IntArray, Pattern, Series, ComplexArray]
@@ -42,9 +42,14 @@ class Detectors:
     @cached_property
     def photons(self) -> RealArray:
         """``columns @ photons`` has a column for each photon. An estimate never builds it."""
-        if not isinstance(self.shape, LossyShape):
+        if self.shape.transmittance is None:
             return np.eye(self.shape.num_photons)
         return np.eye(self.shape.num_modes)[:, list(self.shape.photon_modes)]
+
+    @cached_property
+    def roots(self) -> RealArray:
+        """The square roots of the efficiencies, as a column."""
+        return np.sqrt(self.efficiency)[:, None]
 
     @property
     def reach(self) -> RealArray:
@@ -57,7 +62,7 @@ def detectors_of(shape: BranchShape) -> Detectors:
     """Match a device's detectors to the rows of a shape."""
     efficiency = shape.device.efficiencies(shape.num_modes)
     counters = shape.device.counters(shape.num_modes)
-    if not isinstance(shape, LossyShape):
+    if shape.transmittance is None:
         return Detectors(shape, efficiency, counters, np.ones(shape.num_modes))
     modes = list(shape.row_modes)
     entering = [
@@ -89,63 +94,11 @@ def faintness(branches: Branches, needs_light: bool = False) -> RealArray:
     return np.asarray(1 / np.maximum(np.min(needed, axis=0), _UNDERFLOW))
 
 
-def pattern_probabilities(branches: Branches, patterns: IntArray) -> tuple[RealArray, RealArray]:
-    """Return the (branches, patterns) chances of counts in the first rows, and their rounding.
-
-    The rounding error is that of each branch's sum over the patterns.
-    """
-    detectors = detectors_of(branches.shape)
-    columns = branches.columns @ detectors.photons
-    watched = (columns * np.sqrt(detectors.efficiency)[:, None])[:, : patterns.shape[1]]
-    values, variance = np.zeros((len(branches), len(patterns))), np.zeros(len(branches))
-    for members, pattern, series, wiring in _groups(branches.shape, patterns):
-        values[:, members] = SeriesSum(series, wiring, watched, "all").values().T
-        variance += len(members) * pattern.rounding(series, watched, _largest(series, wiring)) ** 2
-    return np.maximum(values, 0.0), np.sqrt(variance) + _UNDERFLOW
-
-
-def pattern_probabilities_vjp(
-    branches: Branches, patterns: IntArray, d_values: RealArray
-) -> ComplexArray:
-    """Differentiate ``sum(d_values * pattern_probabilities)``."""
-    detectors, count = detectors_of(branches.shape), patterns.shape[1]
-    roots = np.sqrt(detectors.efficiency)[:count, None]
-    watched = roots * (branches.columns[:, :count] @ detectors.photons)
-    d_columns = np.zeros_like(branches.columns)
-    for members, _, series, wiring in _groups(branches.shape, patterns):
-        sums = SeriesSum(series, wiring, watched, "all")
-        d_columns[:, :count] += (
-            roots * sums.gradients(d_values[:, members].T)[1] @ detectors.photons.T
-        )
-    return d_columns
-
-
-def pattern_work(shape: BranchShape, counts: Counts) -> Work:
+def _pattern_work(shape: BranchShape, counts: Counts) -> Work:
     """Estimate the work of one pattern for one branch, when all lanes are in use."""
     counters = detectors_of(shape).counters[: len(counts)]
     shown = tuple(min(n, counter.cap or n) for n, counter in zip(counts, counters, strict=True))
     return _pattern(shape, shown, counters).work(len(counts))
-
-
-class SeriesProbability(Method):
-    """The chance that the detectors report the outcome, from the generating function."""
-
-    quantity = "probability"
-
-    def cost(self, shape: BranchShape, rows: int) -> Work | None:
-        if shape.is_ideal or shape.keep or not shape.num_measurements:
-            return None
-        python = Work(costs.NOISY_BRANCH_CALL, 0.0)
-        return whole_lanes(rows) * pattern_work(shape, shape.outcome) + python
-
-    def values(self, branches: Branches) -> Values:
-        outcome = np.array([branches.shape.outcome], dtype=np.int64)
-        chances, rounding = pattern_probabilities(branches, outcome)
-        return Values(chances[:, 0], rounding)
-
-    def vjp(self, branches: Branches, d_value: RealArray) -> ComplexArray:
-        outcome = np.array([branches.shape.outcome], dtype=np.int64)
-        return pattern_probabilities_vjp(branches, outcome, d_value[:, None])
 
 
 class SeriesPatterns(Method):
@@ -160,13 +113,48 @@ class SeriesPatterns(Method):
         modes, count = shape.num_final_modes, saturate(shape.dimension)
         spread = tuple(len(range(i, shape.num_remaining, modes)) for i in range(modes))
         tables = Work(costs.NOISY_BRANCH_CALL, count * (32.0 * shape.num_modes + 40 * rows))
-        return rows * count * pattern_work(shape, shape.outcome + spread) + tables
+        return rows * count * _pattern_work(shape, shape.outcome + spread) + tables
+
+    def patterns(self, shape: BranchShape) -> IntArray:
+        """List the counts that are asked about, which are those of the first rows."""
+        return shape.outputs()
 
     def values(self, branches: Branches) -> Values:
-        return Values(*pattern_probabilities(branches, branches.shape.outputs()))
+        patterns = self.patterns(branches.shape)
+        watched = _watched(branches, patterns.shape[1])
+        values, variance = np.zeros((len(branches), len(patterns))), np.zeros(len(branches))
+        for members, pattern, series, orders in _groups(branches.shape, patterns):
+            values[:, members] = SeriesSum(series, orders, watched, "all").values().T
+            errors = pattern.rounding(series, watched, _largest(series, orders))
+            variance += len(members) * errors**2
+        return Values(np.maximum(values, 0.0), np.sqrt(variance) + _UNDERFLOW)
 
     def vjp(self, branches: Branches, d_value: RealArray) -> ComplexArray:
-        return pattern_probabilities_vjp(branches, branches.shape.outputs(), d_value)
+        patterns, d_value = self.patterns(branches.shape), d_value.reshape(len(branches), -1)
+        watched = _watched(branches, patterns.shape[1])
+        d_watched = np.zeros_like(watched)
+        for members, _, series, orders in _groups(branches.shape, patterns):
+            d_watched += SeriesSum(series, orders, watched, "all").gradients(d_value.T[members])[1]
+        return _watched_vjp(branches, d_watched)
+
+
+class SeriesProbability(SeriesPatterns):
+    """The same for the outcome alone."""
+
+    quantity = "probability"
+
+    def cost(self, shape: BranchShape, rows: int) -> Work | None:
+        if shape.is_ideal or shape.keep or not shape.num_measurements:
+            return None
+        python = Work(costs.NOISY_BRANCH_CALL, 0.0)
+        return whole_lanes(rows) * _pattern_work(shape, shape.outcome) + python
+
+    def patterns(self, shape: BranchShape) -> IntArray:
+        return np.array([shape.outcome], dtype=np.int64)
+
+    def values(self, branches: Branches) -> Values:
+        chances, rounding = super().values(branches)
+        return Values(chances[:, 0], rounding)
 
 
 class SeriesOneBody(Method):
@@ -201,14 +189,9 @@ class SeriesOneBody(Method):
 
     def vjp(self, branches: Branches, d_value: ComplexArray) -> ComplexArray:
         shape, remaining = branches.shape, _remaining(branches)
-        detectors, measured = detectors_of(shape), shape.num_measurements
-        pulled = (d_value + d_value.conj().mT) @ remaining
-        d_photons = np.zeros(
-            (len(branches), shape.num_modes, shape.num_photons), dtype=np.complex128
-        )
-        d_photons[:, measured:] = (
-            np.sqrt(shape.device.transmittance) * pulled @ _slopes_by_t(branches)[0]
-        )
+        measured, pulled = shape.num_measurements, (d_value + d_value.conj().mT) @ remaining
+        d_remaining = np.sqrt(shape.device.transmittance) * pulled @ _slopes_by_t(branches)[0]
+        d_columns = np.zeros_like(branches.columns)
         if measured and not _herald(shape).homogeneous:
             # The rest is the derivative of the sum along T + x Y, which a circle of x picks out.
             sizes, vectors = np.linalg.eigh(remaining.conj().mT @ pulled)
@@ -216,19 +199,29 @@ class SeriesOneBody(Method):
             roots = np.sqrt(1 + sizes / norms[:, None])[:, :, None] * vectors.conj().mT
             degrees = range(shape.device.most_counts(shape.num_photons, 0) + 1)
             points = circle(degrees, np.array(degrees) == 1, _PROBE_RADIUS, halved=False)
-            d_rows = _probe(branches, roots, points, norms)[0][:, :measured]
-            d_photons[:, :measured] = np.sqrt(detectors.efficiency[:measured, None]) * d_rows
-        return d_photons @ detectors.photons.T
+            d_rows = _probe(branches, roots, points, norms)[0]
+            d_columns = _watched_vjp(branches, d_rows[:, :measured])
+        d_columns[:, measured:] = d_remaining @ detectors_of(shape).photons.T
+        return d_columns
+
+
+def _watched(branches: Branches, count: int) -> ComplexArray:
+    """Return the first rows of the photons' columns, times the roots of their efficiencies."""
+    detectors = detectors_of(branches.shape)
+    return detectors.roots[:count] * (branches.columns[:, :count] @ detectors.photons)
+
+
+def _watched_vjp(branches: Branches, d_watched: ComplexArray) -> ComplexArray:
+    detectors, count = detectors_of(branches.shape), d_watched.shape[1]
+    d_columns = np.zeros_like(branches.columns)
+    d_columns[:, :count] = detectors.roots[:count] * d_watched @ detectors.photons.T
+    return d_columns
 
 
 def _remaining(branches: Branches) -> ComplexArray:
     """Return the unmeasured rows of the photons' columns, after all loss."""
-    columns = branches.columns[:, branches.shape.num_measurements :]
-    return (
-        np.sqrt(branches.shape.device.transmittance)
-        * columns
-        @ detectors_of(branches.shape).photons
-    )
+    shape, columns = branches.shape, branches.columns[:, branches.shape.num_measurements :]
+    return np.sqrt(shape.device.transmittance) * columns @ detectors_of(shape).photons
 
 
 def _slopes_by_t(branches: Branches) -> tuple[ComplexArray, RealArray]:
@@ -250,17 +243,15 @@ def _probe(
 
     Return the derivative by the conjugates of the measured rows, then of `rows`; and the rounding.
     """
-    shape, detectors = branches.shape, detectors_of(branches.shape)
-    measured, photons = shape.num_measurements, shape.num_photons
-    heralds = branches.columns[:, :measured] @ detectors.photons
-    heralds *= np.sqrt(detectors.efficiency[:measured, None])
+    shape, photons = branches.shape, branches.shape.num_photons
+    heralds = _watched(branches, shape.num_measurements)
     circuits = np.hstack([heralds, rows, np.broadcast_to(np.eye(photons), rows.shape)])
     series = _herald(shape).series()
     nodes = combine([points, series.nodes])
     x = np.repeat(nodes[:, :1], photons, axis=1)
     series = series._replace(nodes=np.hstack([nodes[:, 1:-1], x, -x, nodes[:, -1:]]))
-    wiring = np.eye(circuits.shape[1], dtype=np.complex128)[None]
-    d_circuits = SeriesSum(series, wiring, circuits, "all").gradients(weights[None])[1]
+    order = np.eye(circuits.shape[1], dtype=np.complex128)[None]
+    d_circuits = SeriesSum(series, order, circuits, "all").gradients(weights[None])[1]
     return d_circuits, _herald(shape).rounding(series, circuits)
 
 
@@ -272,15 +263,12 @@ def _herald(shape: BranchShape) -> Pattern:
 
 
 def _pattern(
-    shape: BranchShape,
-    counts: Counts,
-    counters: tuple[Counter, ...],
-    every_row: bool = False,
+    shape: BranchShape, counts: Counts, counters: tuple[Counter, ...], every_row: bool = False
 ) -> Pattern:
     """Describe counts in the first rows. Those after the heralds may come in any order."""
     reach, heralds = detectors_of(shape).reach[: len(counts)], _heralds(shape, len(counts))
     reach[heralds:] = reach[heralds:].sum() / max(1, len(counts) - heralds)
-    uniform = not isinstance(shape, LossyShape) and len(counts) == shape.num_modes
+    uniform = shape.transmittance is None and len(counts) == shape.num_modes
     share = float(reach[0]) if uniform and not every_row else None
     return Pattern(
         shape.device, shape.photon_modes, counts, counters, tuple(reach.tolist()), heralds, share
@@ -308,7 +296,7 @@ def _kept_groups(shape: BranchShape, size: tuple[int, ...], counts: Counts) -> l
 def _new_groups(shape: BranchShape, patterns: IntArray) -> Iterator[_Group]:
     """Yield patterns that share a series, since they differ only in which detectors show what.
 
-    With them come the matrices that wire the watched rows to the rows of the series.
+    With them come the matrices that put the watched rows in the order of the series.
     """
     watched = patterns.shape[1]
     counters, heralds = detectors_of(shape).counters[:watched], _heralds(shape, watched)
@@ -328,12 +316,12 @@ def _new_groups(shape: BranchShape, patterns: IntArray) -> Iterator[_Group]:
         series, (members,) = pattern.series(), np.nonzero(labels.ravel() == label)
         for start in range(0, len(members) if len(series.nodes) else 0, _PATTERNS_PER_CALL):
             some = members[start : start + _PATTERNS_PER_CALL]
-            wiring = np.arange(watched)[:, None] == orders[some][:, None, pattern.rows]
-            yield possible[some], pattern, series, wiring.astype(np.complex128)
+            picks = np.arange(watched)[:, None] == orders[some][:, None, pattern.rows]
+            yield possible[some], pattern, series, picks.astype(np.complex128)
 
 
-def _largest(series: Series, wiring: ComplexArray) -> ComplexArray:
-    """Return for each watched row the largest value that any wiring gives it at the first node."""
-    values = np.where(wiring.any(axis=0), series.nodes[0, :-1], -np.inf)
+def _largest(series: Series, orders: ComplexArray) -> ComplexArray:
+    """Return for each watched row the largest value that any order gives it at the first node."""
+    values = np.where(orders.any(axis=0), series.nodes[0, :-1], -np.inf)
     largest = values.max(axis=1, initial=-np.inf)  # by real part
     return np.where(np.isfinite(largest), largest, 0.0)

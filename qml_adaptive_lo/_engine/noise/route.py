@@ -24,7 +24,7 @@ from ..routes import Cost, Estimate, Route
 from ..shapes import BranchShape
 from ..table import branch_chances, chance_work
 from ..tiles import LONGEST_TILE_SECONDS
-from .hits import HitCircuit, hit_circuit
+from .hits import hit_circuit
 from .readout import detectors_of, faintness
 
 _UNDERFLOW = 1e-70  # its fourth power, the product of two hit rates, must keep its digits
@@ -45,6 +45,7 @@ class NoisyRoute(Route):
     name = "noisy"
     exact = False
     block_rows = WIDTH
+    takes_all_outcomes = True  # each pair of outcomes has a circuit of its own
     cost_remedy = (
         "Use fewer rows or photons: under noise a pair takes about 4^(n + r) steps, or 2^(n + r) "
         "with loss alone."
@@ -62,11 +63,6 @@ class NoisyRoute(Route):
     def differentiable(self) -> bool:  # type: ignore[override]
         """Whether the hit rates are exact."""
         return self.shots is None
-
-    @property
-    def takes_all_outcomes(self) -> bool:
-        """True: each pair of outcomes has a circuit of its own."""
-        return True
 
     def cost(self, shape: BranchShape) -> Cost:
         """Count the permanents of a pair, in both orders unless they agree."""
@@ -112,18 +108,17 @@ class NoisyRoute(Route):
     def probability_floor(self, branches: Branches) -> RealArray:
         """Return the root of the least hit rate that rounding leaves reliable."""
         circuit = hit_circuit(branches.shape, branches.shape)
-        scales, factors = circuit.scales(branches)
-        columns = branches.columns / scales
-        # First the rounding of the columns themselves, which `scales` magnifies in a faint row.
+        columns, _, factors = circuit.scaled(branches)
+        # First the rounding of the columns themselves, which the scaling magnifies in a faint row.
         floors = AMPLITUDE_FLOOR * faintness(branches)
         if not circuit.pattern.homogeneous:
             floors = np.where(floors > 1, AMPLITUDE_FLOOR, 0.0)
         if circuit.coherent:
             floors += self.coherent_route.probability_floor(self._ideal(branches.shape, columns))
-        floors *= np.sqrt(self._attenuation(circuit))
+        floors *= np.sqrt(circuit.attenuation)
         if not circuit.coherent:  # a series cancels more than an expansion, so it bounds both
-            series, wiring = circuit.series
-            left, right = wiring.both(columns, columns)
+            series, picks = circuit.series
+            left, right = picks.both(columns, columns)
             errors = circuit.efficiency * circuit.pattern.rounding(series, left.conj().mT @ right)
             floors += np.sqrt(errors / PRECISION)
         return _UNDERFLOW + factors * floors
@@ -198,31 +193,27 @@ class NoisyRoute(Route):
             circuit = hit_circuit(backward.shape, forward.shape)
             if not circuit.lossy:
                 return [circuit.pattern.uniform_arrival()] * 2
-            series, wiring = circuit.arrival
-            factors = wiring.both(backward.columns, forward.columns)
+            series, picks = circuit.arrival
+            factors = picks.both(backward.columns, forward.columns)
             shares.append(self.sums(series, *factors, "all" if pairs == "upper" else pairs))
         return [shares[0], shares[1].T]
 
     def _hits(self, backward: Branches, forward: Branches, pairs: Pairs) -> RealArray:
         """Return the hits per run in one order."""
         circuit = hit_circuit(backward.shape, forward.shape)
-        bra_scales, bra_factors = circuit.scales(backward)
-        ket_scales, ket_factors = circuit.scales(forward)
-        u, v = backward.columns / bra_scales, forward.columns / ket_scales
-        factors = (
-            bra_factors * ket_factors if pairs == "aligned" else np.outer(bra_factors, ket_factors)
-        )
+        (u, _, bra_factors), (v, _, ket_factors) = map(circuit.scaled, (backward, forward))
+        factors = (np.multiply if pairs == "aligned" else np.outer)(bra_factors, ket_factors)
         if circuit.coherent:
             route, bra = self.coherent_route, self._ideal(backward.shape, u)
             ket = bra if pairs == "upper" else self._ideal(forward.shape, v)
             sums = (route.aligned_overlaps if pairs == "aligned" else route.overlaps)(bra, ket)
-            return self._attenuation(circuit) * factors * sums
+            return circuit.attenuation * factors * sums
         if self.may_expand and circuit.expansion_work:
-            expansion, wiring = circuit.expansion
-            sums = ExpansionSum(expansion, *wiring.both(u, v), pairs).values()
+            expansion, picks = circuit.expansion
+            sums = ExpansionSum(expansion, *picks.both(u, v), pairs).values()
         else:
-            series, wiring = circuit.series
-            sums = self.sums(series, *wiring.both(u, v), pairs)
+            series, picks = circuit.series
+            sums = self.sums(series, *picks.both(u, v), pairs)
         return circuit.efficiency * factors * sums
 
     def _hits_vjp(
@@ -230,34 +221,27 @@ class NoisyRoute(Route):
     ) -> tuple[ComplexArray, ComplexArray]:
         """Differentiate `_hits`. Any scales give the same hits, so they count as constants."""
         circuit = hit_circuit(backward.shape, forward.shape)
-        bra_scales, bra_factors = circuit.scales(backward)
-        ket_scales, ket_factors = circuit.scales(forward)
-        u, v = backward.columns / bra_scales, forward.columns / ket_scales
+        u, bra_scales, bra_factors = circuit.scaled(backward)
+        v, ket_scales, ket_factors = circuit.scaled(forward)
         d_sums = np.outer(bra_factors, ket_factors) * d_hits
         if circuit.coherent:
             sides = self._ideal(backward.shape, u), self._ideal(forward.shape, v)
-            d_sides = self.coherent_route.overlaps_vjp(*sides, self._attenuation(circuit) * d_sums)
+            d_sides = self.coherent_route.overlaps_vjp(*sides, circuit.attenuation * d_sums)
             d_u, d_v = (
                 d_photons @ detectors_of(side.shape).photons.T
                 for d_photons, side in zip(d_sides, (backward, forward), strict=True)
             )
         elif self.may_expand and circuit.expansion_work:
-            expansion, wiring = circuit.expansion
-            sums = ExpansionSum(expansion, *wiring.both(u, v), "all")
-            d_u, d_v = wiring.pull(*sums.gradients(circuit.efficiency * d_sums))
+            expansion, picks = circuit.expansion
+            sums = ExpansionSum(expansion, *picks.both(u, v), "all")
+            d_u, d_v = picks.pull(*sums.gradients(circuit.efficiency * d_sums))
         else:
-            series, wiring = circuit.series
-            d_factors = self.sums_vjp(series, *wiring.both(u, v), circuit.efficiency * d_sums)
-            d_u, d_v = wiring.pull(*d_factors)
+            series, picks = circuit.series
+            d_factors = self.sums_vjp(series, *picks.both(u, v), circuit.efficiency * d_sums)
+            d_u, d_v = picks.pull(*d_factors)
         return d_u / bra_scales, d_v / ket_scales
 
     def _ideal(self, shape: BranchShape, columns: ComplexArray) -> Branches:
         """Return scaled columns as `coherent_route` takes them, which needs no more preparing."""
         photons = columns @ detectors_of(shape).photons
         return Branches(shape.ideal, photons, photons)
-
-    def _attenuation(self, circuit: HitCircuit) -> float:
-        """Return the factor by which a coherent circuit's hits are rarer than ideal ones."""
-        return (
-            circuit.efficiency * circuit.pattern.resolution * circuit.pattern.emissions[:, 1].prod()
-        )

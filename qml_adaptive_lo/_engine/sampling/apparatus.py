@@ -20,11 +20,12 @@ from ..._numerics.chain import LONE
 from ..._numerics.counters import Counter
 from ..._numerics.draws import Keys
 from ..._numerics.emission import Flags, Labels
-from ..._numerics.permanents import permanents
-from ..._runtime.limits import check_limits, saturate
+from ..._numerics.pairs import permanent_moduli
+from ..._runtime.limits import Work, saturate
 from ..._types import ComplexArray, Counts, IntArray, RealArray
 from ..device import Device
 from ..keep import Groups
+from ..noise.readout import detectors_of
 from ..runs import Runs
 from ..shapes import BranchShape
 
@@ -115,8 +116,6 @@ class Apparatus:
     ----------
     start : BranchShape
         The shape before any measurement.
-    row_modes : tuple
-        As in `Ports`.
     fresh : tuple
         The photons of each injection, or None where a function decides.
     least : int
@@ -136,25 +135,23 @@ class Apparatus:
         Roughly, the chance that a photon passes the loss on which the sources are not conditioned.
     """
 
-    def __init__(
-        self, start: BranchShape, row_modes: Counts, fresh: tuple[int | None, ...], least: int
-    ) -> None:
+    def __init__(self, start: BranchShape, fresh: tuple[int | None, ...], least: int) -> None:
         known, self.late = start.input_state[: start.num_modes - len(fresh)], None in fresh
         counts = known + tuple(1 if count is None else count for count in fresh)
         device, shares = start.device, np.array(start.transmittance or [[1.0]])
-        efficiency = device.efficiencies(start.num_modes)[list(row_modes)]
+        efficiency = detectors_of(start).efficiency.copy()
         if not fresh:  # injected photons would miss the earlier stages
             for level, stage in enumerate(shares):
                 peak = stage[level:].max(initial=0.0) or 1.0
                 stage[level:] /= peak
                 efficiency[level:] *= peak
-        common, counters = efficiency.max() or 1.0, list(map(device.counter_of, row_modes))
+        common, counters = efficiency.max() or 1.0, detectors_of(start).counters
         if start.terms is not None:  # its photons come from no sources, so no loss is drawn there
             common, least, known = 1.0, 0, (0,) * len(known)
         wires, caps, darks = zip(*counters, strict=True)
         self._detectors = efficiency / common, np.array(wires), np.array(caps)
         self._perfect = efficiency.min() == common and set(counters) == {Counter()}
-        before = getattr(start, "input_transmittance", ()) or np.ones(start.num_modes)
+        before = start.input_transmittance or np.ones(start.num_modes)
         self._survival = tuple(np.multiply(common, before).tolist())
         self.device, self.counts = device, counts
         self.shares = shares if shares.min() < 1 else None
@@ -181,7 +178,7 @@ def apparatus(runs: Runs) -> Apparatus:
     if isinstance(runs.keep, Groups):
         least = max(least, len(runs.keep.groups))
     fresh = [None if callable(count) else count for count in ports.injected if count is not None]
-    return _apparatus(runs.start, ports.row_modes, tuple(fresh), least)
+    return _apparatus(runs.start, tuple(fresh), least)
 
 
 _apparatus = lru_cache(maxsize=32)(Apparatus)
@@ -198,19 +195,14 @@ def _labelling(
     """
     size, most, internal = sum(counts), max(counts, default=0), _NO_OVERLAPS
     if device.overlaps is not None:
-        if first + size > len(device.overlaps):
-            raise ValueError(
-                f"overlaps has {len(device.overlaps)} rows, but {first + size} photons enter a "
-                "run. Give a row and a column for each, with the injected ones last."
-            )
-        values, vectors = np.linalg.eigh(np.array(device.overlaps, dtype=np.complex128))
+        values, vectors = np.linalg.eigh(device.gram(max(first + size, len(device.overlaps))))
         factor = (vectors * np.sqrt(values.clip(0))).conj().T[values > 1e-14]
         internal = np.ascontiguousarray(factor[:, first : first + size])
     width = fock.dimension(len(internal) or 2, most)
     seconds = 1e-8 * saturate(width * size * 2**most) if len(internal) else 0.0
     num_bytes = saturate(width * (12 * size + 48 * most**2 * bool(len(internal))))
     remedy = "Use fewer photons in one mode, or indistinguishability in place of overlaps."
-    check_limits(f"The internal state of {most} photons in one mode", seconds, num_bytes, remedy)
+    Work(seconds, num_bytes).check(f"The internal state of {most} photons in one mode", remedy)
     cumulative, options = np.ones((size, width)), np.zeros((size, width), dtype=np.int16)
     for start, stop in itertools.pairwise(itertools.accumulate(counts, initial=0)):
         weights, labels = (
@@ -240,4 +232,4 @@ def _measured_states(states: ComplexArray) -> tuple[RealArray, IntArray]:
     rank, count = states.shape
     labels = np.array(list(itertools.combinations_with_replacement(range(rank), count)))
     repeats = np.tril(labels[:, :, None] == labels[:, None]).sum(axis=2).prod(axis=1, dtype=float)
-    return abs(permanents(states[labels])) ** 2 / repeats, labels
+    return permanent_moduli(states[labels]) ** 2 / repeats, labels

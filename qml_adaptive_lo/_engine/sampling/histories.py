@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..._types import ComplexArray, Counts, IntArray
-from ..runs import Circuit
+from ..runs import Interferometer
 
 _SMALL = 8  # modes; a larger matrix is slow to hash
 _CHECKED_BYTES = 2**24
@@ -19,7 +19,7 @@ class Histories:
     runs differ, each gets a history of its own.
     """
 
-    def __init__(self, circuit: Circuit, size: int) -> None:
+    def __init__(self, circuit: Interferometer, size: int) -> None:
         self._circuit = circuit
         self._columns: list[list[int]] = []  # for each measurement, its count in each history
         self._which = np.zeros(size, dtype=np.int64)  # each run's history

@@ -20,7 +20,7 @@ from ..._runtime.tasks import checkpoint, even_slices, run_tasks
 from ..._types import ComplexArray, IntArray, RealArray
 from ..methods import Values
 from ..ports import Ports
-from ..runs import Circuit, Runs
+from ..runs import Interferometer, Runs
 from .apparatus import Apparatus, Emitted, apparatus
 from .photon_by_photon import PhotonByPhoton
 from .sampler import Sampler
@@ -31,7 +31,7 @@ _FEW_MEASUREMENTS, _CROWDED, _SMALL_TABLE = 3, 4, 1000
 _QUICK_SECONDS = 1e-4  # for one stage of one run, below which no other method is tried
 _FREE = -1
 
-_estimates: WeakKeyDictionary[Circuit, tuple[Apparatus, Work]] = WeakKeyDictionary()
+_estimates: WeakKeyDictionary[Interferometer, tuple[Apparatus, Work]] = WeakKeyDictionary()
 
 
 class _Outgrown(Exception):
@@ -92,7 +92,7 @@ class LiveModes(Sampler):
             by_photons = PhotonByPhoton().run_work(runs, apparatus(runs)).seconds
             return _States(ports, streams, max(by_photons, _QUICK_SECONDS))
         states = _States(ports, streams, math.inf)
-        states.superpose(ports, getattr(runs.start, "input_transmittance", ()))
+        states.superpose(ports, runs.start.input_transmittance)
         return states
 
 

@@ -9,7 +9,7 @@ from scipy.special import gammaln, xlogy
 from ... import _costs as costs
 from ..._numerics.chain import MOST_PHOTONS, Exits, Photons, move
 from ..._numerics.draws import Keys
-from ..._runtime.limits import Work, check_limits, saturate
+from ..._runtime.limits import Work, saturate
 from ..._runtime.tasks import even_slices, run_tasks
 from ..._types import ComplexArray, Counts, IntArray, RealArray
 from ..runs import Runs
@@ -120,7 +120,7 @@ class _Places:
         fullest = np.bincount(photons.origins[inside[inside.sum(axis=1).argmax()]])
         seconds = _seconds(tuple(fullest.tolist()), 1.0, 0, 1, exits)
         what = f"One sample, after {fullest.sum()} photons have entered it,"
-        check_limits(what, seconds, 0.0, "Inject fewer photons.")
+        Work(seconds, 0.0).check(what, "Inject fewer photons.")
         return max(seconds / 4, self._seconds)
 
 

@@ -10,7 +10,7 @@ from ... import _costs as costs
 from ..._numerics import fock
 from ..._numerics.chain import LONE
 from ..._numerics.draws import Keys, run_keys, scrambled
-from ..._runtime.limits import Work, check_limits, current
+from ..._runtime.limits import Work, current
 from ..._runtime.tasks import checkpoint
 from ..._types import ComplexArray, IntArray, RealArray
 from ..keep import Rule
@@ -201,4 +201,4 @@ def _check_progress(runs: Runs, found: int, tried: int, seconds: float) -> None:
         )
     what = f"Drawing {runs.shots} samples, when {found} of {tried:,} runs pass {_wanted(runs)},"
     rest = (runs.shots - found) * tried / (found + 3) * seconds  # on the low side, if few are found
-    check_limits(what, rest, 0.0, "Ask for fewer shots, or keep more of the runs.")
+    Work(rest, 0.0).check(what, "Ask for fewer shots, or keep more of the runs.")
