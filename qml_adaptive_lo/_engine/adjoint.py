@@ -36,7 +36,8 @@ def gram_vjp(
     plan, symmetric = gram.plan, len(gram.sides) == 1
     if not plan.ideal:  # entries are capped at 1, which only noise can take them past
         d_values = d_values * (gram.values < 1)
-    needed = [np.asarray(d_values.any(axis=axis)) for axis in (1, 0)]
+    matters = d_values != 0
+    needed = [np.asarray(matters.any(axis=axis)) for axis in (1, 0)]
     sums = [np.vecdot(d_values, gram.values), np.einsum("ij,ij->j", d_values, gram.values)]
     if symmetric:  # each row is also a column, and the diagonal is fixed at 1
         needed, sums = [needed[0] | needed[1]], [sums[0] + sums[1] - 2 * d_values.diagonal()]
@@ -90,10 +91,10 @@ def _tile_vjp(
     d_tile = _entries(d_values, left, right)
     if d_diagonal is not None:  # the tile stands for its mirror image too
         d_tile = d_tile + _entries(d_values, right, left).T
-    d_overlaps = d_tile * right.self_overlaps**-0.5
-    d_overlaps *= left.self_overlaps[:, None] ** -0.5
+    d_overlaps = np.outer(left.self_overlaps**-0.5, right.self_overlaps**-0.5)
+    d_overlaps *= d_tile
     if d_diagonal is not None and tile.on_diagonal:
-        d_overlaps = np.triu(d_overlaps)
+        np.copyto(d_overlaps, 0.0, where=np.tri(len(d_overlaps), dtype=bool))
         np.fill_diagonal(d_overlaps, d_diagonal[left.rows])
     d_left, d_right = _zeros(left), _zeros(right)
     for i, j in matching(left, right):

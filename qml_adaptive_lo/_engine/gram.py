@@ -90,8 +90,9 @@ def _fill(plan: Plan, sides: Sequence[Sequence[Batch]], names: Sequence[str]) ->
         left, right = tile.left, tile.right
         if errors is not None:
             runs.append(_store_errors(errors, tile, result, symmetric))
-        scales = 1 / np.sqrt(left.self_overlaps), 1 / np.sqrt(right.self_overlaps)
-        store_tile(values, result.value, left.rows, right.rows, *scales, symmetric)
+        down = left.self_overlaps**-0.5
+        across = down if left is right else right.self_overlaps**-0.5
+        store_tile(values, result.value, left.rows, right.rows, down, across, symmetric)
 
     steps = 0
     for left, right, tiles, seconds in walk(plan, sides, names):
@@ -106,7 +107,7 @@ def _fill(plan: Plan, sides: Sequence[Sequence[Batch]], names: Sequence[str]) ->
     if steps == 1:  # all rows were prepared at once, so a derivative need not prepare them again
         sides = [left, right][: len(sides)]
     total = math.fsum([*runs, *(figures[2].sum() for figures in by_row)]) if plan.estimates else 0.0
-    chances, self_overlaps = ([figures[i] for figures in by_row] for i in (0, 1))
+    chances, self_overlaps, _ = zip(*by_row, strict=True)
     return Gram(values, errors, total, plan, chances, self_overlaps, sides)
 
 

@@ -1,7 +1,7 @@
 """The shape of a branch: its input, outcome and device, and so all that its cost depends on."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -58,7 +58,18 @@ class BranchShape:
     row_modes: Counts = field(default=(), repr=False)
     input_transmittance: tuple[float, ...] = field(default=(), repr=False)
 
-    @property
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out what is cached, since a hash differs between processes."""
+        return {one.name: getattr(self, one.name) for one in fields(self)}
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(tuple(self.__getstate__().values()))
+
+    @cached_property
     def draws(self) -> int:
         """The number of circuits that the branch is a mixture of."""
         return 1 if self.phases is None else self.phases.draws

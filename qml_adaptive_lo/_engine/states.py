@@ -15,7 +15,7 @@ from .._numerics import fock
 from .._numerics.states import StateBuilder, lanes_for
 from .._runtime.limits import Work, saturate
 from .._runtime.memo import SMALL_TABLE_BYTES, cached_table, row_cache
-from .._types import ComplexArray, Counts, IntArray, RealArray
+from .._types import ComplexArray, Counts, RealArray
 from .branches import Branches
 from .floors import AMPLITUDE_FLOOR, amplitude_floor
 from .methods import PRECISION, Method, Values, whole_lanes
@@ -138,7 +138,7 @@ class Lowered(Method):
         modes, photons = shape.num_final_modes, shape.num_remaining
         entries = modes * saturate(fock.dimension(modes, photons - 1)) if photons else 0.0
         seconds = rows * entries * (3 * costs.ARRAY_PASS + modes * costs.SMALL_PRODUCT_TERM)
-        return work + Work(seconds + entries * costs.LOWERED_AMPLITUDE, entries * (32 + 64 * rows))
+        return work + Work(seconds + entries * costs.LOWERED_AMPLITUDE, entries * (48 + 64 * rows))
 
     def values(self, branches: Branches) -> Values:
         lowered, photons = self._lowered(branches), max(1, branches.shape.num_remaining)
@@ -147,19 +147,16 @@ class Lowered(Method):
         return Values(matrices, photons * _rounding(branches, chances))
 
     def vjp(self, branches: Branches, d_value: ComplexArray) -> ComplexArray:
-        shape = branches.shape
-        parents, factors = _lowering(shape.num_final_modes, shape.num_remaining)
-        d_lowered = factors * (self._lowered(branches) @ (d_value.conj() + d_value.mT))
-        d_states = np.zeros((len(branches), shape.full_dimension), dtype=np.complex128)
-        for mode in range(shape.num_final_modes):
-            d_states[:, parents[:, mode]] += d_lowered[:, :, mode]
-        return self.states.vjp(branches, _picked(shape, d_states))
+        d_lowered = self._lowered(branches) @ (d_value.conj() + d_value.mT)
+        d_states = d_lowered.reshape(len(branches), -1) @ _lowering(branches.shape)
+        return self.states.vjp(branches, _picked(branches.shape, d_states))
 
     def _lowered(self, branches: Branches) -> ComplexArray:
         """Return the amplitudes of ``a_i psi`` at [branch, pattern of one photon fewer, i]."""
-        shape = branches.shape
-        parents, factors = _lowering(shape.num_final_modes, shape.num_remaining)
-        return factors * _in_whole_basis(shape, self.states.states(branches)).take(parents, axis=1)
+        shape, steps = branches.shape, _lowering(branches.shape)
+        states, modes = _in_whole_basis(shape, self.states.states(branches)), shape.num_final_modes
+        lowered = steps.data * states.take(steps.indices, axis=1)  # each row has one entry
+        return lowered.reshape(len(states), len(steps.data) // max(modes, 1), modes)
 
 
 class Unmeasured(Method):
@@ -205,6 +202,7 @@ def _rounding(branches: Branches, some_chances: np.ndarray) -> RealArray | float
     return PRECISION * amplitude_floor(branches)
 
 
+@lru_cache(maxsize=256)
 def _whole_ladder(shape: BranchShape) -> tuple[float, float]:
     """Count the patterns of up to n - r photons, and the steps that add a photon to them."""
     modes, photons = shape.num_final_modes, shape.num_remaining
@@ -262,8 +260,9 @@ def shared_basis(columns: Counts, photons: int) -> NDArray[np.int32]:
     return row_cache.get(("basis", columns, photons), (), size, listed)
 
 
-def _lowering(modes: int, photons: int) -> tuple[IntArray, RealArray]:
-    size = 16.0 * modes * fock.dimension(modes, max(photons - 1, 0))
+def _lowering(shape: BranchShape) -> Any:
+    modes, photons = shape.num_final_modes, shape.num_remaining
+    size = 32.0 * modes * fock.dimension(modes, max(photons - 1, 0))
     return cached_table(size, fock.lowering, modes, photons)
 
 

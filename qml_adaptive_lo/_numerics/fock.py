@@ -96,12 +96,16 @@ def root_factorials(patterns: IntArray) -> RealArray:
     return np.sqrt(factorials[patterns].prod(axis=1))
 
 
-def lowering(modes: int, photons: int) -> tuple[IntArray, RealArray]:
-    """For each pattern t of one photon fewer and each mode i, return t + e_i and sqrt(t_i + 1)."""
+def lowering(modes: int, photons: int) -> Any:
+    """Return all the a_i as one sparse matrix, whose row (t, i) has sqrt(t_i + 1) at t + e_i."""
+    from scipy.sparse import csr_array  # which is slow to import
+
     if not photons:
-        return np.zeros((0, modes), dtype=np.int64), np.zeros((0, modes))
+        return csr_array((0, 1), dtype=np.complex128)
     starts, up, _ = ladder(modes, photons)
-    return up[starts[photons - 1] :] - starts[photons], np.sqrt(basis(modes, photons - 1) + 1)
+    above = (up[starts[photons - 1] :] - starts[photons]).ravel()
+    roots = np.sqrt(basis(modes, photons - 1).ravel() + 1.0).astype(np.complex128)
+    return csr_array((roots, above, np.arange(len(above) + 1)))
 
 
 @in_place

@@ -8,7 +8,6 @@ shape (rows, columns, 2, WIDTH), with the real parts and then the imaginary part
 longer stack of matrices becomes a stack of panels.
 """
 
-import ctypes
 import math
 import operator
 from collections.abc import Callable
@@ -212,12 +211,16 @@ def clear(matrix: RealArray) -> None:
             store(matrix, i, j, constant(0.0))
 
 
+@in_place
+def line_start(buffer: RealArray) -> int:
+    """Return the index of the first number that starts a cache line."""
+    return int(-np.int64(buffer.ctypes.data) % 64 // 8)
+
+
 def lane_zeros(*shape: int, allocate: Callable[[int], RealArray] = np.zeros) -> RealArray:
     """Return zeros of shape (*shape, 2, WIDTH) that start on a cache line."""
-    size = 2 * WIDTH * math.prod(shape)
-    buffer = allocate(size + 8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(buffer.data)) % 64 // 8
-    return buffer[start : start + size].reshape(*shape, 2, WIDTH)
+    buffer = allocate(2 * WIDTH * math.prod(shape) + 8)
+    return np.ndarray((*shape, 2, WIDTH), float, buffer, 8 * line_start(buffer))
 
 
 def panel_count(count: int) -> int:

@@ -22,7 +22,7 @@ import numpy as np
 
 from .._types import ComplexArray, IntArray, RealArray
 from .jit import compiled, inner
-from .lanes import WIDTH, add, constant, load, multiply_add, store
+from .lanes import WIDTH, add, constant, line_start, load, multiply_add, store
 
 PANELS = 16  # enough to hide the odometer, and few enough to stay in the first cache
 
@@ -47,7 +47,7 @@ def empty_lanes(rows: int, columns: int) -> RealArray:
     """Return a lane matrix that starts on a cache line, and is not yet filled."""
     size = 2 * WIDTH * rows * columns
     buffer = np.empty(size + 8)
-    start = -np.int64(buffer.ctypes.data) % 64 // 8
+    start = line_start(buffer)
     return buffer[start : start + size].reshape(rows, columns, 2, WIDTH)
 
 

@@ -18,7 +18,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.sparse import coo_array
 
 from .._types import ComplexArray, Counts, IntArray, RealArray
 from . import fock
@@ -118,6 +117,8 @@ def _steps_up_to(patterns: IntArray, measured: int) -> tuple[IntArray, Any, Any]
     Return the first node of each photon number, then the steps into each node, and those out of it.
     Each list holds every node's first step, and every step's row of U and node at its other end.
     """
+    from scipy.sparse import coo_array
+
     levels = list(fock.steps_down(patterns))[::-1]
     starts = np.cumsum([0, 1, *(above.max() + 1 for _, _, above in levels)])
     for level, (below, rows, above) in enumerate(levels):

@@ -263,9 +263,11 @@ class FeatureMap(MapParameters):
 
 def column_bytes(shapes: Shapes) -> float:
     """Return the size of the columns of all branches."""
-    every = ((s, rows) for each, rows in shapes.items() for s in each)
-    sizes = ((s.amplitude_rows + s.num_modes, len(s.inputs) * s.draws, rows) for s, rows in every)
-    return 16.0 * sum(map(math.prod, sizes))
+    total = 0.0
+    for each, rows in shapes.items():
+        for s in each:
+            total += 16.0 * rows * (s.amplitude_rows + s.num_modes) * len(s.inputs) * s.draws
+    return total
 
 
 def checked_map(feature_map: Any) -> FeatureMap:

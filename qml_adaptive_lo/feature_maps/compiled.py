@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -54,16 +54,7 @@ class CompiledFeatureMap(FeatureMap, ABC):
 
     def work(self, shapes: Shapes, backward: bool = False, **parts: bool) -> Work:
         """Estimate the work of `branches`, and with `backward` that of `vjp`, for any `parts`."""
-        seconds = workspace = 0.0
-        for each, count in shapes.items():
-            columns = max(len(shape.inputs) for shape in each)
-            seconds += len(each) * costs.WIRING_CALL + count * self._size.branches_seconds(each)
-            draws = each[0].draws  # their angles take several copies
-            one_copy = self._size.workspace_bytes(count, columns, backward or draws > 1)
-            workspace = max(workspace, one_copy * (1 + draws // 8))
-        passes, num_bytes = 1 + backward * costs.BACKWARD_PASSES, column_bytes(shapes)
-        held = num_bytes * (2 if backward else 1)  # the columns, and their derivatives
-        return Work(passes * seconds + costs.FRESH_BYTE * num_bytes, held + workspace)
+        return _work(self._size, tuple(shapes.items()), backward)
 
     def branches(
         self,
@@ -249,15 +240,30 @@ class CompiledFeatureMap(FeatureMap, ABC):
             else:
                 parts = _slices(len(picked), row_seconds, draws)
             run_tasks(partial(fill, columns), parts, row_seconds * len(picked))
-            dimmed = (s.past_input_loss(each) for s, each in zip(shapes, columns, strict=True))
-            loaded = map(self._selection.ports.with_amplitudes, shapes, dimmed)
-            folded = map(BranchShape.folded, shapes, loaded)
-            return Batch(picks, tuple(map(Branches, shapes, folded)))
+            if not shapes[0].is_plain:
+                for i, shape in enumerate(shapes):
+                    light = shape.past_input_loss(columns[i])
+                    columns[i] = shape.folded(self._selection.ports.with_amplitudes(shape, light))
+            return Batch(picks, tuple(map(Branches, shapes, columns)))
 
         if not cached or row_seconds * len(picked) < costs.CACHE_SECONDS:
             return compute()
         key = self.cache_key, shapes
         return row_cache.get(key, [picked, picks], column_bytes({shapes: len(picked)}), compute)
+
+
+@lru_cache(maxsize=16)
+def _work(size: CircuitSize, counted: tuple[Any, ...], backward: bool) -> Work:
+    seconds = workspace = 0.0
+    for each, count in counted:
+        columns = max(len(shape.inputs) for shape in each)
+        seconds += len(each) * costs.WIRING_CALL + count * size.branches_seconds(each)
+        draws = each[0].draws  # their angles take several copies
+        one_copy = size.workspace_bytes(count, columns, backward or draws > 1)
+        workspace = max(workspace, one_copy * (1 + draws // 8))
+    passes, num_bytes = 1 + backward * costs.BACKWARD_PASSES, column_bytes(dict(counted))
+    held = num_bytes * (2 if backward else 1)  # the columns, and their derivatives
+    return Work(passes * seconds + costs.FRESH_BYTE * num_bytes, held + workspace)
 
 
 def _slices(count: int, row_seconds: float, draws: int) -> list[slice]:

@@ -307,9 +307,11 @@ class AdaptiveLinearOpticsKernel(PhotonicKernel):
         shots, seed = as_shots(self.shots), as_optional_integer(self.seed, "seed")
         as_flag(self.enforce_psd, "enforce_psd")
         drawn, mixed = seed is None or self.seed_is_drawn, self.feature_map.mixes_outcomes
-        phases, noise = self.feature_map.split_noise(noise)
-        offer = partial(offered_routes, self.backend, noise, seed_is_drawn=drawn)
-        offer = partial(offer, all_outcomes=mixed, phase_errors=phases is not None)
+        phases, rest = self.feature_map.split_noise(noise)
+
+        def offer(shots: int | None, seed: int) -> Sequence[Route]:
+            return offered_routes(self.backend, rest, shots, seed, drawn, mixed, phases is not None)
+
         routes = offer(shots, seed or 0)
         # Drawing a seed advances Qiskit's generator, which an exact kernel should leave alone.
         if draw_seed and seed is None and routes[0].estimates:

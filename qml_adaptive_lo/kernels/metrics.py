@@ -76,9 +76,10 @@ class Metric(Route):
 class Gaussian(Metric):
     """``exp(-gamma |rho - sigma|^2)``, from a matrix product.
 
-    A point holds sqrt(gamma) (rho - rho_0), and last its squared norm. rho_0 is the first row, so
-    that a large gamma cancels no digits. The variance of an estimated rho adds to its squared
-    distance from every other, so it is taken from that norm.
+    With v = sqrt(2 gamma) (rho - rho_0), a point is (v, -|v|^2 / 2, 1). Its product with another,
+    whose last two entries are swapped, is the exponent. rho_0 is the first row, so that a large
+    gamma cancels no digits. The variance of an estimated rho adds to its squared distance from
+    every other, so it is taken from that norm.
     """
 
     gamma: float
@@ -91,23 +92,29 @@ class Gaussian(Metric):
     def points(self, features: Sequence[RealArray], variances: Sequence[Any]) -> list[Any]:
         found, weights = [], self.gamma * self._copies
         for rows, spreads in zip(features, variances, strict=False):
-            points = (rows - features[0][0]) * np.sqrt(weights)
-            excess = 0.0 if spreads is None else spreads @ weights
-            found.append(np.column_stack([points, np.vecdot(points, points) - excess]))
+            points = np.ones((len(rows), len(weights) + 2))
+            v = np.multiply(rows - features[0][0], np.sqrt(2 * weights), out=points[:, :-2])
+            points[:, -2] = (0.0 if spreads is None else spreads @ weights) - np.vecdot(v, v) / 2
+            found.append(points)
         return found
 
     def overlaps(self, left: Branches, right: Branches) -> RealArray:
-        exponents = (2 * left.prepared[:, :-1]) @ right.prepared[:, :-1].T
-        exponents -= left.prepared[:, -1:]
-        exponents -= right.prepared[:, -1].copy()  # contiguous, since it is read once for each row
-        return np.exp(np.minimum(exponents, 0.0, out=exponents), out=exponents)
+        swapped = right.prepared.copy()
+        swapped[:, -2:] = right.prepared[:, :-3:-1]
+        exponents = left.prepared @ swapped.T
+        with np.errstate(over="ignore"):  # the engine caps the entries at 1
+            return np.exp(exponents, out=exponents)
+
+    def gram_vjp(self, gram: Gram, d_values: RealArray) -> list[RealArray]:
+        """Hand `overlaps_vjp` the derivatives by the exponents, so that it needs no exponential."""
+        return super().gram_vjp(gram, d_values * gram.values)
 
     def overlaps_vjp(self, left: Branches, right: Branches, d_overlaps: RealArray) -> Any:
-        pulls, a, b = self.overlaps(left, right) * d_overlaps, left.prepared, right.prepared
-        return pulls @ b - pulls.sum(axis=1)[:, None] * a, pulls.T @ a - pulls.sum(0)[:, None] * b
+        return d_overlaps @ right.prepared, d_overlaps.T @ left.prepared
 
     def prepare_vjp(self, branches: Branches, d_prepared: Any) -> Any:
-        return 2 * np.sqrt(self.gamma * self._copies) * d_prepared[:, :-1]
+        d_v = d_prepared[:, :-2] - d_prepared[:, -1:] * branches.prepared[:, :-2]
+        return np.sqrt(2 * self.gamma * self._copies) * d_v
 
 
 @dataclass(frozen=True)

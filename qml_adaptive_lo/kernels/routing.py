@@ -14,7 +14,6 @@ def offered_routes(
     noise: Noise | None,
     shots: int | None,
     seed: int,
-    *,
     seed_is_drawn: bool,
     all_outcomes: bool,
     phase_errors: bool,

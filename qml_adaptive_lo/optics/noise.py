@@ -298,14 +298,16 @@ class Noise(Versioned):
 
 def as_noise(noise: Any) -> Noise | None:
     """Return a ``noise=`` argument as a `Noise`, or None if it describes an ideal device."""
+    if noise is None:
+        return None
     if _is_perceval_model(noise):
         noise = Noise.from_perceval(noise)
-    if noise is not None and not isinstance(noise, Noise):
+    if not isinstance(noise, Noise):
         raise ValueError(
             "noise must be None, a Noise such as Noise(g2=0.01), or a perceval.NoiseModel; "
             f"got {reprlib.repr(noise)}."
         )
-    return None if noise is None or noise.is_ideal else noise
+    return None if noise.is_ideal else noise
 
 
 def _kind_and_share(detector: Any) -> tuple[Any, float]:

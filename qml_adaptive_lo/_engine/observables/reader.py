@@ -113,7 +113,7 @@ class Reader:
             total = reduce(RawFeatures.added, map(self._raw_features, task.methods, parts))
             self._check_digits(total, batch, task, name)
             if values is None:  # a single task, whose own array will do
-                values = np.require(total.features, float, ["C", "W"])
+                values = np.ascontiguousarray(total.features, float)
             scales = total.totals[:, None] ** -observable.power
             if isinstance(task.rows, slice):
                 np.multiply(total.features, scales, out=values[task.rows])
