@@ -17,17 +17,17 @@ def column_names(data: Any) -> tuple[Any, ...]:
     return ()
 
 
-def check_columns(data: Any, name: str, expected: tuple[Any, ...], source: str) -> None:
-    """Refuse a labelled table whose columns do not line up with those of `source`."""
+def check_columns(data: Any, name: str, expected: tuple[Any, ...], other: str) -> None:
+    """Refuse a labelled table whose columns do not line up with those of `other`."""
     for position, (found, wanted) in enumerate(zip(column_names(data), expected, strict=False)):
         if found != wanted:
             raise ValueError(
-                f"Column {position} is {found!r} in {name} but {wanted!r} in {source}. Give both "
+                f"Column {position} is {found!r} in {name} but {wanted!r} in {other}. Give both "
                 f"the same columns in the same order: {reprlib.repr(list(expected))}."
             )
 
 
-def label_order(labels: Any, name: str, wanted: Any, source: str) -> list[int] | None:
+def label_order(labels: Any, name: str, wanted: Any, other: str) -> list[int] | None:
     """Return the position in `labels` of each `wanted` label, or None if nothing has to move.
 
     Labels match as a CSV file would write them, so 1 is "1". The numbers 0, 1, 2, ... that pandas
@@ -49,7 +49,7 @@ def label_order(labels: Any, name: str, wanted: Any, source: str) -> list[int] |
     else:
         return [places[key] for key in wanted_keys]
     raise ValueError(
-        f"{name} and {source} {fault}. Give both the same labels in the same order, or match them "
+        f"{name} and {other} {fault}. Give both the same labels in the same order, or match them "
         "by position with .to_numpy()."
     )
 
@@ -59,11 +59,11 @@ def is_numbered(labels: Any) -> bool:
     return getattr(labels, "start", None) == 0 and labels.step == 1
 
 
-def by_label(values: Any, name: str, wanted: Any, source: str) -> Any:
+def by_label(values: Any, name: str, wanted: Any, other: str) -> Any:
     """Return a Series in the order of the `wanted` labels, if there are any, and all else as is."""
     order = None
     if len(getattr(values, "axes", ())) == 1 and len(wanted):
-        order = label_order(values.index, name, wanted, source)
+        order = label_order(values.index, name, wanted, other)
     return values if order is None else values.iloc[order]
 
 
@@ -86,11 +86,11 @@ def check_same_rows(**tables: Any) -> None:
     They are not reordered, since scikit-learn's tools round them go by position.
     """
     indexes = {name: table.index for name, table in tables.items() if hasattr(table, "iloc")}
-    for (source, wanted), (name, labels) in itertools.combinations(indexes.items(), 2):
-        if label_order(labels, name, wanted, source) is not None:
+    for (other, wanted), (name, labels) in itertools.combinations(indexes.items(), 2):
+        if label_order(labels, name, wanted, other) is not None:
             raise ValueError(
-                f"{name} and {source} have their rows in different orders. Pass "
-                f"{name}.loc[{source}.index], or match them by position with .to_numpy()."
+                f"{name} and {other} have their rows in different orders. Pass "
+                f"{name}.loc[{other}.index], or match them by position with .to_numpy()."
             )
 
 

@@ -9,7 +9,7 @@ The derivative goes through the same loop, with the gates reversed and transpose
 inverted, so the matrices may be lossy.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -40,6 +40,11 @@ class RowAngles(NamedTuple):
     phases: RealArray
 
 
+# numba takes plain tuples in faster than named ones.
+_Gates: TypeAlias = tuple[IntArray, IntArray, ComplexArray]  # a `Sweep`'s first three fields
+_Angles: TypeAlias = tuple[RealArray, IntArray, RealArray]  # a `RowAngles`
+
+
 def propagate(start: ComplexArray, sweep: Sweep, angles: RowAngles, out: ComplexArray) -> bool:
     """Fill `out`, of shape (rows, modes, photons), with the light that leaves the last gates.
 
@@ -47,7 +52,7 @@ def propagate(start: ComplexArray, sweep: Sweep, angles: RowAngles, out: Complex
     """
     light = lane_zeros(sweep.num_wires, start.shape[1])
     shifts = lane_zeros(len(angles.offsets) + 1, 1)
-    return _propagate(start, sweep[:3], sweep.outputs, tuple(angles), light, shifts, out)
+    return _propagate(start, sweep[:3], sweep.outputs, angles[:], (light, shifts), out)
 
 
 def propagate_vjp(
@@ -62,7 +67,7 @@ def propagate_vjp(
     d_angles = np.empty((len(d_out), len(angles.offsets)))
     d_out = np.require(d_out, np.complex128, ["C", "W"])
     gates, work = (forward[:3], backward[:3], forward.outputs), (light, echo, shifts, sums)
-    _propagate_vjp(start, gates, tuple(angles), work, d_out, d_angles)
+    _propagate_vjp(start, gates, angles[:], work, d_out, d_angles)
     return d_angles
 
 
@@ -81,7 +86,7 @@ def _begin(start: ComplexArray, offsets: RealArray, light: RealArray, shifts: Re
 
 
 @inner
-def _set_shifts(angles: Any, first: int, shifts: RealArray) -> bool:
+def _set_shifts(angles: _Angles, first: int, shifts: RealArray) -> bool:
     """Set the phase shifters that differ between rows, for the rows from `first` on."""
     (offsets, varying, phases), valid = angles, True
     for lane in range(min(WIDTH, len(phases) - first)):
@@ -96,7 +101,7 @@ def _set_shifts(angles: Any, first: int, shifts: RealArray) -> bool:
 
 
 @inner
-def _sweep(gates: Any, shifts: RealArray, light: RealArray) -> None:
+def _sweep(gates: _Gates, shifts: RealArray, light: RealArray) -> None:
     """Apply the gates. Four sums at a time stay in registers; at an odd edge, two coincide."""
     (sizes, ports, entries), photons, port, entry = gates, light.shape[1], 0, 0
     for gate in range(len(sizes)):
@@ -125,10 +130,15 @@ def _sweep(gates: Any, shifts: RealArray, light: RealArray) -> None:
 
 @in_place
 def _propagate(
-    start: ComplexArray, forward: Any, outputs: Any, angles: Any, light: Any, shifts: Any, out: Any
+    start: ComplexArray,
+    forward: _Gates,
+    outputs: IntArray,
+    angles: _Angles,
+    work: tuple[RealArray, RealArray],
+    out: ComplexArray,
 ) -> bool:
-    """Do `propagate`. Its named tuples come as plain ones, which numba takes in faster."""
-    rows, modes, photons = out.shape
+    """Do `propagate`, with `work` to hold the light on the wires and the phase factors."""
+    (rows, modes, photons), (light, shifts) = out.shape, work
     valid = _begin(start, angles[0], light, shifts)
     for first in range(0, rows, WIDTH):
         valid &= _set_shifts(angles, first, shifts)
@@ -144,7 +154,12 @@ def _propagate(
 
 @in_place
 def _propagate_vjp(
-    start: ComplexArray, gates: Any, angles: Any, work: Any, d_out: ComplexArray, d_angles: Any
+    start: ComplexArray,
+    gates: tuple[_Gates, _Gates, IntArray],
+    angles: _Angles,
+    work: tuple[RealArray, ...],
+    d_out: ComplexArray,
+    d_angles: RealArray,
 ) -> None:
     """Send the light forwards, and then the derivatives backwards.
 

@@ -104,7 +104,7 @@ class Wiring:
         self._current = list(range(circuit.num_modes))  # the last wire of each mode
         self._angles = [self._no_angle] * self._num_modes  # the phase shifter on each wire
         self._makers = list(self._start)  # the row of numbers that makes each wire
-        self._sources: list[int] = []  # the wires that the gates read, one for each that they make
+        self._origins: list[int] = []  # the wires that the gates read, one for each that they make
         self._matrices: list[ComplexArray] = []
         self._outputs: list[int] = []  # the wire of each row of the branch
         fresh = dict(zip(ports.refills, range(circuit.num_modes, self._num_modes), strict=True))
@@ -149,7 +149,7 @@ class Wiring:
     def _connect(self, modes: tuple[int, ...], matrix: ComplexArray) -> None:
         self._matrices.append(matrix)
         for mode, row in zip(modes, matrix, strict=True):
-            self._sources.append(self._current[mode])
+            self._origins.append(self._current[mode])
             self._current[mode] = len(self._angles)
             self._angles.append(self._no_angle)
             self._makers.append(row)
@@ -165,21 +165,21 @@ class Wiring:
                     free.append(used)
                     used += 1
                 rows.append(free.pop())
-            read = self._sources[first : first + len(matrix)]
+            read = self._origins[first : first + len(matrix)]
             free += [rows[wire] for wire in read if wire >= self._num_modes]
         return rows
 
     def _sweep(self, rows: list[int], backward: bool = False) -> Sweep:
         places, angles = np.array(rows, dtype=np.int64), np.array(self._angles, dtype=np.int64)
-        sources = np.array(self._sources, dtype=np.int64)
+        origins = np.array(self._origins, dtype=np.int64)
         targets, matrices = np.arange(self._num_modes, len(rows)), self._matrices
         if backward:
-            sources, targets = targets[::-1], sources[::-1]
+            origins, targets = targets[::-1], origins[::-1]
             matrices = [matrix.T[::-1, ::-1] for matrix in reversed(matrices)]
         entries = [np.zeros(0, np.complex128), *(matrix.ravel() for matrix in matrices)]
         return Sweep(
             np.array([len(matrix) for matrix in matrices], dtype=np.int64),
-            np.column_stack([places[sources], places[targets], angles[targets]]),
+            np.column_stack([places[origins], places[targets], angles[targets]]),
             np.concatenate(entries).reshape(-1, 1),
             np.column_stack([places[self._outputs], angles[self._outputs]]),
             max(rows) + 1,

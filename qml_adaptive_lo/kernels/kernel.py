@@ -23,11 +23,11 @@ from ..backends import Backend
 from ..feature_maps import FeatureMap
 from ..feature_maps.base import checked_map
 from ..optics.noise import Noise
-from . import shots as counting
 from .base import SIDE_NAMES, PhotonicKernel, PullBack, differentiated, map_gradients
 from .cost import CostReport, cost_report
 from .repair import repair_psd
 from .routing import differentiable_routes, offered_routes
+from .shots import counts_work, draw_counts
 from .uninformative import warn_if_uninformative
 
 _REPEATS = _REPEAT_DRAWS = 16  # the matrices whose spread gives the error of a mean over phases
@@ -276,7 +276,7 @@ class AdaptiveLinearOpticsKernel(PhotonicKernel):
         work = plan.work + feature_map.work(both)
         draws_shots, repairs = self._later_steps(plan)
         if draws_shots:
-            work += counting.work(entries)
+            work += counts_work(entries)
         if repairs:
             work += eigenproblem(len(sides[0]), "Use fewer rows, or enforce_psd=False.")
         return plan, work
@@ -296,7 +296,7 @@ class AdaptiveLinearOpticsKernel(PhotonicKernel):
         symmetric = len(sides) == 1
         rng = seeded_rng(resolve_seed(self.seed), sides[0], sides[0][:0] if symmetric else sides[1])
         chances = gram.probabilities[0], None if symmetric else gram.probabilities[1]
-        return counting.draw_counts(gram.values, *chances, int(self.shots or 0), rng)
+        return draw_counts(gram.values, *chances, int(self.shots or 0), rng)
 
     def _check(self) -> None:
         self._routes(checked_map(self.feature_map).noise_in_force(self.noise))

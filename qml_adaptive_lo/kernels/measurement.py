@@ -11,10 +11,10 @@ from .._engine.branches import Batch, Shapes, count_shapes
 from .._engine.keep import Keep
 from .._engine.methods import Method
 from .._engine.observables import observables
-from .._engine.observables import shots as counting
 from .._engine.observables.matrices import DensityMatrix, Hermitian, OneBody
 from .._engine.observables.observables import Observable, Probabilities
 from .._engine.observables.reader import Reader, Reading
+from .._engine.observables.shots import Tomography, draw_work, frequencies
 from .._engine.prepare import content
 from .._runtime.limits import Work
 from .._runtime.memo import row_cache
@@ -126,10 +126,10 @@ class Measurement:
         self._blocks = Blocks(feature_map, self._reader, noise, shapes)
 
     @property
-    def tomography(self) -> counting.Tomography:
+    def tomography(self) -> Tomography:
         """How a matrix is measured."""
         assert isinstance(self.observable, Hermitian)
-        return counting.Tomography(self.observable)
+        return Tomography(self.observable)
 
     def work(self, shapes: Shapes, backward: bool = False, **wanted: bool) -> Work:
         """Estimate `values`, or `vjp` with the `wanted` derivatives, for rows of these shapes."""
@@ -139,7 +139,7 @@ class Measurement:
         count, observable = sum(shapes.values()), self.observable
         if isinstance(observable, Hermitian):
             return work + self.tomography.work(count)
-        return work + counting.draw_work(count, observable.width)
+        return work + draw_work(count, observable.width)
 
     def values(self, rows: RealArray, name: str, seed: Seed) -> RealArray:
         """Return the features of checked rows. `seed` fixes the shots, if there are any."""
@@ -149,7 +149,7 @@ class Measurement:
         exact = self._exact(rows, name)
         if self.shots is None:
             return exact
-        draw = partial(counting.frequencies, rows=rows, shots=self.shots, seed=seed)
+        draw = partial(frequencies, rows=rows, shots=self.shots, seed=seed)
         assert isinstance(observable, Probabilities)
         if not observable.power:  # a run that is not kept is a shot too
             return draw(np.column_stack([exact, 1 - exact.sum(axis=1)]))[:, :-1].copy()
@@ -159,7 +159,7 @@ class Measurement:
         """Draw the (rows, settings, results) frequencies of a matrix's tomography."""
         assert self.shots
         chances = self.tomography.chances(self._exact(rows, name))
-        return counting.frequencies(chances, rows, self.shots, seed)
+        return frequencies(chances, rows, self.shots, seed)
 
     def vjp(
         self, rows: RealArray, name: str, **wanted: bool

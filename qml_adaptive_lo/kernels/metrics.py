@@ -23,7 +23,7 @@ from .._engine.shapes import BranchShape
 from .._engine.tiles import LONGEST_TILE_SECONDS
 from .._numerics import fidelity
 from .._numerics.lanes import WIDTH
-from .._runtime.limits import saturate
+from .._runtime.limits import Work, saturate
 from .._runtime.tasks import row_slices, run_tasks
 from .._types import RealArray
 from .base import SIDE_NAMES
@@ -44,14 +44,19 @@ class Metric(Route):
     def points(self, features: Sequence[RealArray], variances: Sequence[Any]) -> list[Any]:
         """Turn each table's features, and their variances or None, into what `overlaps` takes."""
 
-    def plan(self, tables: Sequence[Any]) -> Plan:
+    def work(self, tables: Sequence[Any], backward: bool = False) -> Work:
+        """Estimate `gram`, with `backward` its derivative too, and the copies of the features."""
+        plan, entries = self._plan(tables), sum(map(len, tables)) * saturate(self.size**2)
+        return (plan.backward_work if backward else plan.work) + Work(0.0, 48.0 * entries)
+
+    def _plan(self, tables: Sequence[Any]) -> Plan:
         """Plan the matrix between two tables, or of one with itself."""
         return make_plan([self], [{(_MATRIX,): len(table)} for table in tables])
 
     def gram(self, features: Sequence[RealArray], variances: Sequence[Any] = (None, None)) -> Gram:
         """Compute that matrix."""
         sides = [[alone(Branches(_MATRIX, rows))] for rows in self.points(features, variances)]
-        return gram_matrix(self.plan(features), sides, SIDE_NAMES)
+        return gram_matrix(self._plan(features), sides, SIDE_NAMES)
 
     def gram_vjp(self, gram: Gram, d_values: RealArray) -> list[RealArray]:
         """Turn derivatives by the matrix into derivatives by each table's features."""

@@ -193,9 +193,7 @@ class ProjectedKernel(PhotonicKernel):
             spanned = spanned and all(each[0].draws == 1 for each in both)
             rank = min(observable.size, photons) if spanned else observable.size
             metric = Fidelity(observable.size, rank, backward)
-        plan = metric.plan(sides)
-        work = measurement.work(both, backward, **wanted)
-        work += plan.backward_work if backward else plan.work
+        work = measurement.work(both, backward, **wanted) + metric.work(sides, backward)
         if self._repairs(sides) and not backward:
             work += eigenproblem(len(sides[0]), "Use fewer rows, or enforce_psd=False.")
         return _Setup(measurement, metric, work)

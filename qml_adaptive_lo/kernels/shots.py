@@ -30,7 +30,7 @@ _LARGEST_POISSON = 1e17
 _SAMPLE_ROWS, _SAMPLE_SECONDS = 32, 1.0
 
 
-def work(entries: int) -> Work:
+def counts_work(entries: int) -> Work:
     """Estimate the work of drawing counts and errors for a matrix."""
     return Work(costs.RANDOM_COUNT * entries, 16.0 * entries, "Pass fewer rows at a time.")
 

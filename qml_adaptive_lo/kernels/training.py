@@ -175,7 +175,7 @@ def train_kernel(
     start = _trainable(kernel, "kernel").parameter_values
     trial = with_values(kernel, start)  # Qiskit's own losses assign weights to it
     if not isinstance(loss, DifferentiableLoss):
-        trial.enforce_psd = False  # as ours do, since the repair would reward noise
+        trial.enforce_psd = False  # as our losses do, since the repair would reward noise
     bound = partial(loss.evaluate, quantum_kernel=trial, data=X, labels=y)
     if isinstance(optimizer, GradientOptimizer):
         point = optimizer(bound, start).x

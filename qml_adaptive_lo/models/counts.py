@@ -148,7 +148,7 @@ def projected_kernel_from_counts(
     reader = measurement.tomography
     sides = [_tomography_counts(table, name, reader, axes) for name, table in given.items()]
     height, width, repairs = len(sides[0]), len(sides[-1]), kernel.enforce_psd and columns is None
-    work = (1 + _RESAMPLES) * metric.plan(sides).work
+    work = (1 + _RESAMPLES) * metric.work(sides)
     work += draw_work(sum(map(len, sides)), _RESAMPLES * sides[0][0].size)
     work += eigenproblem(height if repairs else 0) + Work(0.0, 40.0 * height * width)
     work.check(f"A {height} x {width} projected kernel matrix from counts", "Use fewer rows.")

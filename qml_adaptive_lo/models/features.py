@@ -202,21 +202,21 @@ class AdaptiveLinearOpticsFeatures(TransformerMixin, PhotonicEstimator):
         check_is_fitted(self)
         check_input_features(self, input_features)
         own, columns = self.feature_map_, Columns(*self._layout)
-        layout = columns.new_observable(keep_of(own.shapes(self._first_row[None], "X")))
-        each = _STRING_COUNTS + columns.num_modes * isinstance(layout, Probabilities)
-        counts = saturate(layout.width) * each
+        observable = columns.new_observable(keep_of(own.shapes(self._first_row[None], "X")))
+        each = _STRING_COUNTS + columns.num_modes * isinstance(observable, Probabilities)
+        counts = saturate(observable.width) * each
         naming = Work(costs.FEATURE_NAME * counts, _NAME_BYTES * counts)
         naming.check("Naming the columns", "Use fewer photons or modes.")
-        if isinstance(layout, Probabilities):
+        if isinstance(observable, Probabilities):
             letter = "a" if columns.observable == "amplitudes" else "p"
-            patterns, names = layout.patterns(), []
-            for (outcome, _), span in layout.spans.items():
+            patterns, names = observable.patterns(), []
+            for (outcome, _), span in observable.spans.items():
                 start = f"{letter}({_joined(outcome)};" if outcome else f"{letter}("
                 names += [f"{start}{_joined(s)})" for s in patterns[span].tolist()]
         else:
             modes = own.interferometer(self._first_row).unmeasured_modes()
-            if isinstance(layout, DensityMatrix):
-                modes = list(range(layout.size))
+            if isinstance(observable, DensityMatrix):
+                modes = list(range(observable.size))
             names = [f"n{mode}" for mode in modes]
             if columns.observable != "photon_numbers":
                 names = [f"{'im' if i > j else 're'}_rho_{i}_{j}" for i in modes for j in modes]

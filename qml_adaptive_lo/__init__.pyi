@@ -1,0 +1,35 @@
+from ._runtime.limits import TooLargeError as TooLargeError
+from ._settings import settings as settings
+from .backends import available_backends as available_backends
+from .diagnostics import diagnose as diagnose
+from .feature_maps import AdaptiveLinearOpticsFeatureMap as AdaptiveLinearOpticsFeatureMap
+from .feature_maps import CircuitBuilder as CircuitBuilder
+from .feature_maps import CustomFeatureMap as CustomFeatureMap
+from .kernels import AdaptiveLinearOpticsKernel as AdaptiveLinearOpticsKernel
+from .kernels import AlignmentLoss as AlignmentLoss
+from .kernels import ClassLikelihoodLoss as ClassLikelihoodLoss
+from .kernels import GaussianProcessKernel as GaussianProcessKernel
+from .kernels import GradientOptimizer as GradientOptimizer
+from .kernels import MarginalLikelihoodLoss as MarginalLikelihoodLoss
+from .kernels import ProjectedKernel as ProjectedKernel
+from .kernels import SVMLoss as SVMLoss
+from .kernels import UninformativeKernelWarning as UninformativeKernelWarning
+from .kernels import kernel_from_counts as kernel_from_counts
+from .kernels import train_kernel as train_kernel
+from .models import AdaptiveLinearOpticsClassifier as AdaptiveLinearOpticsClassifier
+from .models import AdaptiveLinearOpticsFeatures as AdaptiveLinearOpticsFeatures
+from .models import AdaptiveLinearOpticsNetwork as AdaptiveLinearOpticsNetwork
+from .models import AdaptiveLinearOpticsNystroem as AdaptiveLinearOpticsNystroem
+from .models import features_from_counts as features_from_counts
+from .models import projected_kernel_from_counts as projected_kernel_from_counts
+from .models import tomography_settings as tomography_settings
+from .optics import AdaptiveInterferometer as AdaptiveInterferometer
+from .optics import Noise as Noise
+from .optics import PseudoResolving as PseudoResolving
+from .optics import RareOutcomeError as RareOutcomeError
+from .optics import beam_splitter as beam_splitter
+from .optics import mesh as mesh
+from .optics import mzi as mzi
+from .optics import phase_shifter as phase_shifter
+
+__version__: str
