@@ -133,6 +133,10 @@ class Fidelity(Metric):
     backward: bool
     block_rows = WIDTH
 
+    def __post_init__(self) -> None:
+        if self.backward:  # it holds several matrices for each pair of a tile
+            object.__setattr__(self, "tile_rows", 32)
+
     def cost(self, shape: BranchShape) -> Cost:
         size, rank = min(self.size, 10**60), min(self.rank, 10**60)  # so that cubes are floats
         pair, held = costs.FIDELITY_PAIR * rank**3 + costs.SMALL_PRODUCT_TERM * size * rank**2, 0.0

@@ -187,7 +187,10 @@ def test_shots_are_those_of_the_native_back_end():
 def test_jobs_past_the_limits_are_refused():
     with pytest.raises(TooLargeError, match="would take about"):
         kernel_of(large_map(36), backend=GPU).evaluate(rows(1000, 4))
-    with qml_adaptive_lo.settings(max_seconds=1e300), pytest.raises(TooLargeError, match="beyond"):
+    with (
+        qml_adaptive_lo.settings(max_seconds=1e300),
+        pytest.raises(TooLargeError, match="whatever the limits"),
+    ):
         kernel_of(large_map(49), backend=GPU).evaluate(rows(2, 4))
 
 
