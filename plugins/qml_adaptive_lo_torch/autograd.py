@@ -48,8 +48,8 @@ def _derivative(
     elif not any(wanted):
         return [None] * len(point)
     tensors = [cotangent, *point, *(part for direction in directions for part in direction)]
-    # An ordinary backward pass records nothing, and skips the overhead of `apply`.
-    plain = cotangent is not None and not torch.is_grad_enabled() and all(map(_is_plain, tensors))
+    # Inference and an ordinary backward pass record nothing, and skip the overhead of `apply`.
+    plain = not torch.is_grad_enabled() and all(map(_is_plain, tensors))
     run = _Derivative.forward if plain else _Derivative.apply
     return run(_Request(simulation, wanted), *tensors)
 
