@@ -66,6 +66,13 @@ def test_the_methods_page_maps_its_symbols_to_real_names():
             )
 
 
+def test_docstrings_cite_real_sections_of_the_methods_page():
+    page = (ROOT / "docs" / "methods.md").read_text("utf-8")
+    sources = "".join(path.read_text("utf-8") for path in ROOT.glob("qml_adaptive_lo/**/*.py"))
+    cited = set(re.findall(r'Methods,\s+"(.+?)"', sources))
+    assert cited and cited <= set(re.findall(r"^#+ (.*)", page, re.MULTILINE))
+
+
 def test_the_demo_prints_both_accuracies(capsys):
     runpy.run_path(str(ROOT / "tutorials" / "demo.py"))
     accuracies = re.findall(r"(0\.\d{3}) +\d+ ms", capsys.readouterr().out)

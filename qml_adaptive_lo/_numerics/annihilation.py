@@ -1,13 +1,9 @@
 """Amplitudes of a superposed input, from taking its photons out one at a time, and their adjoint.
 
-A photon found in row i of the matrix A was removed from the input by b_i = sum_j A_ij a_j. So the
-pattern s with photons in the rows i_1, ..., i_n has the amplitude
+    <0| b_(i_n) ... b_(i_1) |psi> / sqrt(s!)        b_i = sum_j A_ij a_j
 
-    <0| b_(i_n) ... b_(i_1) |psi> / sqrt(s!)
-
-A state v is held as the numbers v[t] = <0| a^t |v>, on which b_i is ``sum_j A_ij v[t + e_j]``.
-Lists of rows that begin alike share those steps, and only one state is kept for each photon number.
-A need not be square or unitary. `WIDTH` branches are computed at once.
+is the amplitude of the pattern s with photons in the rows i_1, ..., i_n of any matrix A. A state v
+is held as v[t] = <0| a^t |v>; see Methods, "Superposed inputs". Each lane holds one branch.
 """
 
 from collections.abc import Iterator

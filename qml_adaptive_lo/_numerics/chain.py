@@ -1,14 +1,8 @@
-"""Move the photons of a sample through an interferometer, one photon at a time.
+"""Move the photons of a sample through an interferometer A, one photon at a time.
 
-Photon j sits in a mode, whose row R[j] holds its amplitude from each photon's input. The chance of
-all the places is proportional to |Per R|^2. An interferometer acts on each photon separately, so
-they can pass it in turn, in random order. Photon j then takes the exit y with a chance proportional
-to ``|sum_c A[y, c] minor(j, c)|^2``, and A[y] becomes its row.
-
-A photon that is still at its input has a unit row, which only strikes out its own column. From the
-inputs this is therefore Clifford and Clifford's algorithm, in about n 2^n steps. From a sample of
-the stages so far it is the gate-by-gate sampling of Bravyi, Gosset and Liu, which allows
-feed-forward: detected and lost photons keep their rows, and each of the others costs n 2^n.
+Photon j sits in a mode, whose row R[j] holds its amplitude from each photon's input. It takes the
+exit y with a chance proportional to ``|sum_c A[y, c] minor(j, c)|^2``, and A[y] becomes its row.
+Methods, "Samples", shows that this is exact, also under feed-forward.
 
 A photon's internal state, its *label* a, is drawn at the source and never changes. It multiplies
 that photon's row by ``internal[a, c]``. A `LONE` photon shares its label with no other.

@@ -2,7 +2,7 @@
 
 For a group of detectors that fire, set z_i = x y_i. Each y_i runs over a few values that pick out
 its detector's count, and x over a circle that picks out the total. A detector *saturates* if more
-photons can show the same count, as on a click detector. The manual's Methods page has the weights.
+photons can show the same count, as on a click detector. Methods, "Noisy counts", has the weights.
 
 A table of nodes has a row (z_0, z_1, ..., weight) for each.
 """

@@ -1,12 +1,8 @@
 """The chance of one noisy pattern, by expanding its permanent row by row.
 
-Every entry of T (see ``generating.py``) is linear in z: a term for a lost photon, and one for each
-detector that fires. Multiplying by z_i sends a photon to detector i, whose count then stays or
-rises. So the expansion keeps one number for each set of columns that are taken and each tuple of
-counts so far. Photons that can be exchanged form a *bunch*, of which only the number taken matters.
-
-The products are listed once for a pattern, and the list then runs for every circuit. The manual's
-Methods page has the derivation.
+It keeps one number for each set of columns that are taken and each tuple of counts so far; see
+Methods, "Noisy counts". Photons that can be exchanged form a *bunch*, of which only the number
+taken matters. The products are listed once for a pattern, and the list then runs for every circuit.
 """
 
 import math

@@ -11,8 +11,7 @@ where g = h = 1. In general an input sends l photons that interfere and e lone o
 C[l, e]. Its factor is then ``f = sum C[l, e] L_l(x) t^e``, where ``x = |a|^2`` and
 ``t = 1 + sum_i (z_i - 1) |M_i|^2``. Then g is -df/dx, and h is f with one photon taken away.
 
-The integrand is a polynomial, so `quadrature` is exact at the degree n + p, and right to rounding
-long before. By Cauchy and Schwarz the terms' moduli add up to at most 1, so the error is absolute.
+Methods, "Few detectors", derives these, and the `quadrature` that takes the means.
 """
 
 import itertools

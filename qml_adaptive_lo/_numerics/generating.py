@@ -7,7 +7,7 @@ lists *nodes*: vectors z with an entry for each row, and their weights w. Its su
 
 where * is entry by entry. An `Expansion` gives the chance of a pattern from the same permanent,
 without nodes. W is given as a product ``left[a]^H right[b]``, so that L x R circuits need only
-L + R matrices. The manual's Methods page derives both.
+L + R matrices. Methods, "Noisy counts", derives both.
 """
 
 import itertools

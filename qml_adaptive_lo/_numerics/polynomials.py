@@ -1,15 +1,10 @@
 """Polynomials with one variable for each mode, for many outcomes at once.
 
-A state is a polynomial in the creation operators, and a distribution of counts is one in the
-variables of its generating function. A photon multiplies either by a linear form.
-
-Of the k measured modes' variables, an outcome needs only the powers q that can lead to it. Each
-such pair of an outcome and q is a *term*. The part of degree d has a block for each term: the
-coefficients of the other, free modes, for d - |q| photons in basis order.
-
-In basis order, the patterns that agree on the first half of the free modes (the head) are one
-contiguous range. A photon that enters the head adds whole ranges to whole ranges, in order. Only
-the other half (the tail) needs a table of indices, which is short.
+States and distributions are both products of linear forms; see Methods, "Whole distributions".
+A *term* is an outcome with powers q of the measured modes' variables that can lead to it. The part
+of degree d has a block for each term: the coefficients of the other, *free* modes, for d - |q|
+photons in basis order. Patterns that agree on the first half of the free modes (the *head*) are one
+contiguous range, so only the other half (the *tail*) needs a table of indices.
 """
 
 import math

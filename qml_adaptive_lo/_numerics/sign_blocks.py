@@ -1,17 +1,9 @@
 """Gurvits' estimator, averaged over blocks of signs that cancel most of its variance.
 
-For random signs x, Glynn's formula gives
-
     Per(A) = E[ prod_j x_j prod_i sum_j A_ij x_j ]
 
-Each draw is the permanent plus terms in 2, 4, 6 or more of the signs, and the shortest carry the
-most weight. A block takes the signs x_j = f_j (-1)^(u . h_j) for every word u of some bits, which
-cancels each term unless its h_j add up to zero. Here h_j = (j, j^3) in the field GF(2^m), as in a
-dual BCH code. The first m bits cancel all terms in two signs, and all 2m bits those in four. The
-flips f are random, so each block is unbiased and independent of the others.
-
-Over the lowest six bits of u, the sums of one row are a Walsh-Hadamard transform. A draw therefore
-takes about N (6 + N / 64) complex additions for an N x N matrix, and not N^2.
+A *block* takes the signs x_j = f_j (-1)^(u . h_j) for every word u of some bits, with random flips
+f and the code words h_j = (j, j^3) in GF(2^m). Methods, "Gurvits' estimator", says why.
 """
 
 from functools import cache

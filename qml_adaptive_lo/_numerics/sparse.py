@@ -1,12 +1,7 @@
-"""Lemma 1's permanent for shallow circuits, whose matrices are mostly zero.
+"""Lemma 1's permanent for shallow circuits, in about n 2^w steps; see Methods, "Shallow circuits".
 
-Go through the rows of the matrix, and give each a column. All that later rows need to know is which
-*open* columns are taken: those that both earlier and later rows can reach. So one sum is kept for
-each set of them (Cifuentes and Parrilo). With w open columns that is about n 2^w steps, and w grows
-with the depth of the circuit, not with n.
-
-The entries of the matrix and those sums are all sums of products of earlier numbers. They are
-listed once for a pattern of zeros, and the list then runs with a pair of branches in each lane.
+Row by row, it keeps a sum for each set of the w *open* columns, which both earlier and later rows
+reach. The products are listed once for a pattern of zeros, and then run with a pair in each lane.
 """
 
 import math

@@ -1,13 +1,10 @@
 """Tomography of qudits by linear inversion. A one-body matrix on M modes is one qudit of size M.
 
-A qudit of size d has 2 d + 1 settings. Settings r and d + r mix every mode i with j = r - i (mod d)
-on a balanced beam splitter, at two phases. A photon then leaves by the two ports with the chances
+A setting mixes pairs of modes i and j, so that a photon leaves by the two ports with the chances
 
     (rho[i, i] + rho[j, j]) / 2 +- Re rho[i, j],    or the same with Im rho[i, j].
 
-The last setting counts the modes as they are. Settings that mix nothing are left out, so a qubit
-has three. Several qudits take every combination of settings, and each step below is then a
-Kronecker product of the steps for one. The first qudit is the most significant digit.
+Methods, "Tomography", lists the settings. The first qudit is the most significant digit.
 """
 
 import itertools

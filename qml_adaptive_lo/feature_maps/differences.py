@@ -1,12 +1,7 @@
 """Finite differences that choose their own step, and notice when they cannot be trusted.
 
-The function's values are entries of a unitary, so their scale is 1 whatever that of the variable.
-The step h is therefore one that moves them by about `_STEP`. With the secants
-
-    s(t) = (f(v + t) - f(v)) / t = f'(v) + t f''(v) / 2 + ...
-
-the derivative is the line through s(h / 64) and s(h), taken at t = 0. Secants that lie on no line
-show a kink, a jump or rounding. The other side of v is then tried, as at the edge of a domain.
+The derivative is the line through two secants ``(f(x + t) - f(x)) / t``, taken at t = 0; see
+Methods, "Derivatives of a `build` function".
 """
 
 from collections.abc import Callable

@@ -1,10 +1,7 @@
-"""Fit the encoding, so that the kernel falls off equally fast in every direction of the data.
+"""Fit the encoding, so that the kernel exp(-dx^T G dx) falls off equally fast in every direction.
 
-Near the centre, a kernel is exp(-dx^T G dx). Random layers give a lopsided G, which costs accuracy
-wherever all features matter. Feeding them with (d G)^(-1/2) x makes it exp(-|dx|^2 / d).
-
-This fit is a part of the saved format. A loaded map repeats it for an outcome whose encoding was
-not saved, so neither its steps nor its constants may change.
+See Methods, "The built-in map's encoding". This fit is a part of the saved format: a loaded map
+repeats it for an outcome whose encoding was not saved, so its steps and constants may not change.
 """
 
 import math

@@ -1,12 +1,6 @@
-"""Algorithm 1's counts, drawn from their exact law.
+"""Algorithm 1's counts, drawn from their exact law; see Methods, "Algorithm 1".
 
-For entry (x, y), the state of x is heralded T times and sent backwards through the branch of y.
-The input pattern returns with probability Pr[q] K(x, y), where Pr[q] heralds y; the algorithm as
-printed omits that factor. Here each column is also heralded T times, and the runs that this takes,
-divided by T, estimate 1 / Pr[q] without bias.
-
-With noise or ``outcome="all"`` there is no one heralded state to count. The whole overlap circuit
-is then run T times for each pair of outcomes, and the routes draw those counts themselves.
+With noise or several outcomes there is no one heralded state, and the routes draw the counts.
 """
 
 import math

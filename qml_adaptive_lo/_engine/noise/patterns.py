@@ -1,6 +1,6 @@
 """The chance of one pattern of counts on a noisy device, as a `Series` or as an `Expansion`.
 
-The manual's Methods page states the generating function G(z), and defines S, J, T, p0, p1 and p2.
+Methods, "Noisy counts", states the generating function G(z), and defines S, J, T, p0, p1 and p2.
 For a series, this module chooses the cheapest nodes that keep their digits.
 """
 

@@ -1,12 +1,7 @@
 """A device's sources and detectors as random draws, which leave an ideal run between them.
 
-Loss that is the same on every path commutes with the optics, so it is drawn at the source, and
-those photons are never simulated. Each photon also gets a label for its internal state:
-
-- With a visibility V, a photon is in the common state with the chance x = sqrt(V), and else `LONE`.
-  Of t photons in one mode, i are common with the weight C(t, i) x^i (1 - x)^(t - i) i!.
-- With overlaps S = F^H F, the label is the result of measuring the photon's state F[:, j].
-- The extra photon of g2 is always `LONE`.
+Loss that all paths share is drawn at the source, and each photon gets a label for its internal
+state; see Methods, "Samples". The extra photon of g2 is always `LONE`.
 """
 
 import itertools
