@@ -114,7 +114,8 @@ def one_body(photons, settings=None):
     (input_state, draw, build), noise = circuits(photons, 1), settings and Noise(**settings)
     peers = {}
     if not settings and photons <= MOST_FOR_STATES:
-        parents, factors = fock.lowering(2 * photons - 1, photons - 1)
+        steps = fock.lowering(modes := 2 * photons - 1, photons - 1)
+        parents, factors = steps.indices.reshape(-1, modes), steps.data.real.reshape(-1, modes)
 
         def matrix(states):
             lowered = factors * states[0][parents]
