@@ -14,8 +14,8 @@ import numpy as np
 
 from .. import _costs as costs
 from .._runtime.tasks import checkpoint, row_slices, run_tasks
-from .._types import ComplexArray, IntArray, RealArray
-from .branches import Batch, matching
+from .._types import ComplexArray, RealArray
+from .branches import Batch, as_index, matching
 from .gram import Gram
 from .plan import Plan
 from .tiles import Tile, walk
@@ -132,9 +132,4 @@ def _columns_vjp(
 
 
 def _entries(matrix: RealArray, left: Batch, right: Batch) -> RealArray:
-    return matrix[_index(left.rows)][:, _index(right.rows)]
-
-
-def _index(rows: IntArray) -> slice | IntArray:
-    """Return a slice for consecutive rows, since it needs no copy."""
-    return slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] == len(rows) - 1 else rows
+    return matrix[as_index(left.rows)][:, as_index(right.rows)]

@@ -128,6 +128,11 @@ def alone(branches: Branches) -> Batch:
     return Batch(np.arange(len(branches)), (branches,))
 
 
+def as_index(rows: IntArray) -> slice | IntArray:
+    """Return ascending rows as a slice if they are consecutive, so that indexing copies nothing."""
+    return slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] == len(rows) - 1 else rows
+
+
 def count_shapes(batches: Sequence[Batch]) -> Shapes:
     """Count the rows of batches that all differ in their shapes."""
     return {batch.shapes: len(batch.rows) for batch in batches}

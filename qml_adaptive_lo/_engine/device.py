@@ -84,6 +84,11 @@ class Device:
         np.fill_diagonal(gram, 1.0)
         return gram
 
+    def gram_of(self, photon_modes: Counts) -> ComplexArray:
+        """Return `gram` for photons in this order. `overlaps` lists them by input mode."""
+        rank = np.argsort(photon_modes, kind="stable").argsort()
+        return self.gram(len(rank))[np.ix_(rank, rank)]
+
     def efficiencies(self, num_modes: int) -> RealArray:
         """Return each mode's efficiency, times `transmittance`."""
         return self.transmittance * np.broadcast_to(self.efficiency, num_modes)

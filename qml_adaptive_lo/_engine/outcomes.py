@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,11 @@ from .._runtime.limits import saturate
 from .._types import Counts
 
 _HOPELESS = 1e100  # counting on would only be slow
+
+
+def in_order(outcomes: Iterable[Counts]) -> list[Counts]:
+    """Sort outcomes by the number of photons, and then in descending order."""
+    return sorted(sorted(outcomes, reverse=True), key=sum)
 
 
 class Outcomes(NamedTuple):
@@ -35,7 +41,7 @@ class Outcomes(NamedTuple):
         return count
 
     def listed(self) -> list[Counts]:
-        """Return them all: by the number of photons, then in descending order."""
+        """Return them all, `in_order`."""
         clicks = np.array(self.clicks, dtype=bool)
         found: list[Counts] = []
         for fired in range(min(sum(self.clicks), self.total) + 1):
@@ -46,7 +52,7 @@ class Outcomes(NamedTuple):
                 outcomes = np.zeros((len(counted), len(clicks)), dtype=np.int64)
                 outcomes[:, ~clicks], outcomes[:, list(firing)] = counted, 1
                 found += map(tuple, outcomes.tolist())
-        return sorted(sorted(found, reverse=True), key=sum) if clicks.any() else found
+        return in_order(found) if clicks.any() else found
 
     def typical(self, count: int) -> list[Counts]:
         """Return up to `count` that cost about as much as the average one."""

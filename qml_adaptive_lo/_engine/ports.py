@@ -16,7 +16,7 @@ from .._runtime.limits import TooLargeError
 from .._types import Counts
 from .device import IDEAL, Device
 from .keep import Keep
-from .outcomes import Outcomes
+from .outcomes import Outcomes, in_order
 from .shapes import BranchShape
 from .superposition import InputState, Superposition, Terms, first_term
 
@@ -186,7 +186,7 @@ class Ports:
                     longer.append(((*counts, count), free - taken, {**waiting, mode: fresh}))
                 self._check_count(len(longer), most, f"more than {most}")
             histories = longer
-        return sorted(sorted((counts for counts, _, _ in histories), reverse=True), key=sum)
+        return in_order(counts for counts, _, _ in histories)
 
     def _check_count(self, count: float, most: int, text: str) -> None:
         if count > most:

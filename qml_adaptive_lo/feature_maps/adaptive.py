@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from .._checks import as_vector
 from .._engine.branches import Shapes
-from .._engine.outcomes import Outcomes
+from .._engine.outcomes import Outcomes, in_order
 from .._engine.ports import Ports
 from .._engine.shapes import BranchShape
 from .._numerics.phasors import MAX_ANGLE
@@ -228,8 +228,8 @@ class AdaptiveLinearOpticsFeatureMap(CompiledFeatureMap):
     def _fixed_outcomes(self) -> tuple[Counts, ...]:
         """The outcomes that every row keeps, in the order of "all" whatever that of a list."""
         if (outcomes := self._cache.get("outcomes")) is None:
-            listed = sorted(self._selection.fixed_outcomes(self.outcome), reverse=True)
-            outcomes = self._cache["outcomes"] = tuple(sorted(listed, key=sum))
+            listed = in_order(self._selection.fixed_outcomes(self.outcome))
+            outcomes = self._cache["outcomes"] = tuple(listed)
         return outcomes
 
     def _fitted_shapes(self, outcomes: tuple[Counts, ...]) -> tuple[BranchShape, ...]:

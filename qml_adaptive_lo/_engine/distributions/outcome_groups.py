@@ -60,10 +60,9 @@ class OutcomeGroup:
             shape, efficiency = BranchShape(shape.input_state, ()), efficiency * survival
         if count and not emission[:, 2].any() and (emission == emission[0]).all():
             emission, efficiency = np.tile([0.0, 1.0, 0.0], (count, 1)), efficiency * emission[0, 1]
-        rank = np.argsort(shape.photon_modes, kind="stable").argsort()  # `overlaps` goes by mode
         self.shape, most = shape, count + int(np.count_nonzero(emission[:, 2]))
         self.photons = InputPhotons(
-            shape.photon_modes, emission, device.gram(count)[np.ix_(rank, rank)]
+            shape.photon_modes, emission, device.gram_of(shape.photon_modes)
         )
 
         table = response_table(efficiency, [counter.response(most) for counter in counters])

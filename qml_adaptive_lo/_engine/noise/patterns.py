@@ -202,8 +202,7 @@ class Pattern:
     def _overlaps(self) -> tuple[ComplexArray, ComplexArray, float]:
         """S, S * J, and the squared norm Per(S * J) of the input state."""
         sources = np.array(self.sources, dtype=int)
-        rank = sources.argsort(kind="stable").argsort()  # `overlaps` goes by input mode
-        gram = self.device.gram(len(sources))[np.ix_(rank, rank)]
+        gram = self.device.gram_of(self.sources)
         same_mode = gram * (sources[:, None] == sources)
         bunched = len(set(self.sources)) < len(sources)
         return gram, same_mode, permanent_moduli(same_mode[None])[0] if bunched else 1.0

@@ -12,7 +12,7 @@ from ..._runtime.limits import Work, saturate
 from ..._runtime.tasks import checkpoint, job, run_tasks, thread_count
 from ..._types import ComplexArray, RealArray
 from ..averaged import mean_values, mean_vjp
-from ..branches import Batch, Branches, Shapes, alone, count_shapes
+from ..branches import Batch, Branches, Shapes, alone, as_index, count_shapes
 from ..floors import AMPLITUDE_FLOOR
 from ..methods import PRECISION, Method, NoMethodError, RareOutcomeError, choose, with_fallback
 from ..noise.readout import faintness
@@ -38,7 +38,7 @@ class _Choice(NamedTuple):
 class _Task(NamedTuple):
     batch: int
     part: slice  # of the batch
-    rows: Any  # of the table: a slice if they are consecutive, so that indexing copies nothing
+    rows: Any  # of the table, from `as_index`
     methods: Sequence[Method]  # one for each of the batch's shapes
     seconds: float
 
@@ -157,8 +157,7 @@ class Reader:
         for start in range(0, count, size):
             part = slice(start, start + size)
             rows = batch.rows[part]
-            places = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < len(rows) else rows
-            tasks.append(_Task(index, part, places, methods, seconds * len(rows)))
+            tasks.append(_Task(index, part, as_index(rows), methods, seconds * len(rows)))
         return tasks
 
     def _check_digits(self, raw: RawFeatures, batch: Batch, task: _Task, name: str | None) -> None:
